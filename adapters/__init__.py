@@ -1,0 +1,1 @@
+"""The built-in methods, written against the public names of `sdkt_plugin` alone."""

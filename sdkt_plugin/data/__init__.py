@@ -1,0 +1,1 @@
+"""Datasets, and the episodes drawn from them."""

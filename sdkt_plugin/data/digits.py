@@ -1,0 +1,41 @@
+"""The embedded dataset: the 8 by 8 handwritten digits that scikit-learn ships."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch.nn.functional import interpolate
+
+from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
+
+_DIGITS = {"train": range(5), "val": range(5, 7), "test": range(7, 10)}
+_FULL_INK = 16
+
+
+class Digits(Dataset):
+    """Handwritten digits, with no download: trained on 0-4, validated on 5-6, tested on 7-9."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "image_size": 16,
+        "ways": 3,
+        "shots": 50,
+        "queries": 15,
+        "train_ways": 5,
+        "train_shots": 15,
+        "train_queries": 5,
+        "steps": 150,
+        "val_every": 50,
+        "val_episodes": 50,
+        "episodes": 200,
+    }
+
+    def load(self, split: SplitName) -> ClassSplit:
+        from sklearn.datasets import load_digits
+
+        pixels, labels = map(torch.from_numpy, load_digits(return_X_y=True))
+        digits = _DIGITS[split]
+        chosen = (labels >= digits.start) & (labels < digits.stop)
+        images = pixels[chosen].view(-1, 1, 8, 8) * (255 / _FULL_INK)
+        images = interpolate(images, size=self.image_size, mode="bilinear")
+        names = [str(digit) for digit in digits]
+        return ClassSplit(split, images.round().byte(), labels[chosen] - digits.start, names)

@@ -1,0 +1,114 @@
+"""A batch of tasks, and the coding of their labels as regression targets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.errors import SdktError
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A batch of tasks. Every tensor has a leading task axis, and position never implies a label.
+
+    Attributes:
+        support_x, query_x: `(tasks, items, ...)`; images are floats in [0, 1].
+        support_y, query_y: labels `(tasks, items)` from 0 to `ways - 1`, or regression targets
+            `(tasks, items, outputs)`.
+        ways: the number of classes; read from the labels if not given; None in regression.
+        support_class, query_class: each item's class in its split, where that is known.
+        support_index, query_index: each item's position in its split, where that is known.
+    """
+
+    support_x: Tensor
+    support_y: Tensor
+    query_x: Tensor
+    query_y: Tensor
+    ways: int | None = None
+    support_class: Tensor | None = None
+    query_class: Tensor | None = None
+    support_index: Tensor | None = None
+    query_index: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        for part, x, y in (
+            ("support", self.support_x, self.support_y),
+            ("query", self.query_x, self.query_y),
+        ):
+            if x.ndim < 3 or x.shape[:2] != y.shape[:2]:
+                raise SdktError(
+                    f"{part}_x {tuple(x.shape)} and {part}_y {tuple(y.shape)} must both start "
+                    "with (tasks, items); add a task axis with x[None] if there is one task"
+                )
+        if self.ways is None:
+            object.__setattr__(self, "ways", count_ways(self.support_y))
+
+    @classmethod
+    def from_torchmeta(cls, batch: Mapping[str, Sequence[Tensor]]) -> Self:
+        """Wrap a batch of torchmeta's `BatchMetaDataLoader`."""
+
+        def single(tensor: Tensor) -> Tensor:
+            return tensor.float() if tensor.is_floating_point() else tensor
+
+        (support_x, support_y), (query_x, query_y) = batch["train"], batch["test"]
+        if not isinstance(support_y, Tensor):
+            raise SdktError(
+                "the batch's labels are not a tensor; give the torchmeta dataset "
+                "target_transform=Categorical(ways)"
+            )
+        return cls(single(support_x), single(support_y), single(query_x), single(query_y))
+
+    @property
+    def x(self) -> Tensor:
+        """The support inputs, then the query inputs."""
+        return torch.cat([self.support_x, self.query_x], dim=1)
+
+    @property
+    def y(self) -> Tensor:
+        """The labels or targets of `x`."""
+        return torch.cat([self.support_y, self.query_y], dim=1)
+
+    def split(self, joined: Tensor) -> tuple[Tensor, Tensor]:
+        """Cut anything computed from `x` back into its support and query parts."""
+        size = self.support_x.shape[1]
+        return joined[:, :size], joined[:, size:]
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same episode on another device."""
+        moved = {k: send(v, device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **moved)  # type: ignore[arg-type]
+
+
+def send(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """Move a tensor; from the host to a GPU through pinned memory, so the host need not wait."""
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def count_ways(targets: Tensor) -> int | None:
+    """The number of classes that labels name (at least two), or None for regression targets."""
+    if targets.is_floating_point():
+        return None
+    if targets.numel() == 0 or int(targets.min()) < 0:
+        raise SdktError("a support set needs at least one item, and labels that count from 0")
+    return max(int(targets.max()) + 1, 2)
+
+
+def code_targets(targets: Tensor, ways: int | None) -> Tensor:
+    """Labels as one-versus-rest columns of -1 and +1, `(tasks, items, heads)` in float64.
+
+    Two classes have one head, which is +1 for class 1. Regression targets pass through.
+    """
+    if ways is None:
+        return (targets if targets.ndim == 3 else targets[..., None]).double()
+    classes = torch.arange(1 if ways == 2 else 0, ways, device=targets.device)
+    return (targets[..., None] == classes).double() * 2 - 1
+
+
+def class_scores(head_scores: Tensor, ways: int | None) -> Tensor:
+    """One score a class from one a head: the single head of two classes counts against class 0."""
+    return torch.cat([-head_scores, head_scores], dim=-1) if ways == 2 else head_scores

@@ -1,0 +1,62 @@
+"""Progress bars and notices. Both go to standard error, which leaves standard output to results."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def notice(message: str) -> None:
+    """Tell the user something, as plain text."""
+    _console.print(message)
+
+
+@contextmanager
+def progress_bar(
+    description: str, total: int | None, *, done: int = 0, in_bytes: bool = False
+) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. A log file gets an occasional line instead."""
+    if _console.is_terminal:
+        count = DownloadColumn() if in_bytes else MofNCompleteColumn()
+        label = TextColumn("{task.description}", markup=False)
+        columns = (label, BarColumn(), count, TimeRemainingColumn())
+        with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(description, total=total, completed=done)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    last_line = time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        done += amount
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+            last_line = time.monotonic()
+            notice(f"{description}: {done}/{total or '?'}")
+
+    yield advance
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Iterate under a progress bar."""
+    if total is None and hasattr(items, "__len__"):
+        total = len(items)  # type: ignore[arg-type]
+    with progress_bar(description, total) as advance:
+        for item in items:
+            yield item
+            advance(1)
