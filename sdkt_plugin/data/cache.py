@@ -1,0 +1,107 @@
+"""Decoded splits on disk. They are memory-mapped, so the processes of a node share one copy."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+
+from sdkt_plugin.data.dataset import ClassSplit
+from sdkt_plugin.errors import SdktError, SdktWarning
+from sdkt_plugin.progress import notice
+from sdkt_plugin.storage import Format, atomic_path, cache_dir, fingerprint, unwritable
+
+_FORMAT = Format("sdkt-decoded-split", 1)
+
+
+def file_stamp(path: Path) -> list[int]:
+    """What changes when a file does, and is known without reading it."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Make a folder, wait until no other process writes there, and sweep up after killed ones."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            notice(f"Waiting for another process that is writing {folder}")
+            lock.acquire()
+        for leftover in folder.rglob(".*.partial*"):
+            leftover.unlink()
+    except OSError as error:
+        lock.release()
+        raise unwritable(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def cached_split(name: str, key: Any, decode: Callable[[], ClassSplit]) -> ClassSplit:
+    """The split that `decode` makes, from the cache if it holds a sound one for `key`.
+
+    Args:
+        name: for people who look into the cache.
+        key: everything that the result depends on, as JSON can hold it.
+    """
+    folder = cache_dir() / "images" / f"{name}-{fingerprint([_FORMAT.version, key])[:16]}"
+    if split := _read(folder):
+        return split
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(sole_writer(folder))
+        except SdktError as error:
+            _warn_uncached(error)
+            return decode()
+        if split := _read(folder):  # Another process wrote it while this one waited.
+            return split
+        split = decode()
+        try:
+            _write(folder, split)
+        except SdktError as error:
+            _warn_uncached(error)
+        return _read(folder) or split
+
+
+def _write(folder: Path, split: ClassSplit) -> None:
+    with atomic_path(folder / "items.npy") as scratch:
+        np.save(scratch, split.items.numpy())
+    index = {
+        "name": split.name,
+        "items": file_stamp(folder / "items.npy"),
+        "labels": split.labels.tolist(),
+        "class_names": list(split.class_names),
+    }
+    _FORMAT.write_json(folder / "index.json", {"index": index, "sha256": fingerprint(index)})
+
+
+def _read(folder: Path) -> ClassSplit | None:
+    """None if the entry is missing, unfinished, or has changed since it was written."""
+    try:
+        stored = _FORMAT.read_json(folder / "index.json")
+        index = stored["index"]
+        if (
+            fingerprint(index) != stored["sha256"]
+            or file_stamp(folder / "items.npy") != index["items"]
+        ):
+            return None
+        # Copy on write: torch wants writable memory, and the file must never change.
+        items = torch.from_numpy(np.load(folder / "items.npy", mmap_mode="c"))
+    except (OSError, ValueError, KeyError):
+        return None
+    labels = torch.tensor(index["labels"], dtype=torch.long)
+    return ClassSplit(index["name"], items, labels, index["class_names"])
+
+
+def _warn_uncached(error: SdktError) -> None:
+    message = f"decoded images are not cached: {error}, and name it in SDKT_CACHE"
+    warnings.warn(message, SdktWarning, stacklevel=3)
