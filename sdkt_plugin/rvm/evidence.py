@@ -1,0 +1,207 @@
+"""The posterior (Eq. 6) and the evidence (Eq. 7) at a given alpha and noise, in plain torch."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.rvm import checks
+from sdkt_plugin.rvm.design import Design, column_means, detached, take_columns
+from sdkt_plugin.rvm.fit import Fit, kept_first
+from sdkt_plugin.rvm.problem import Problem
+
+# On a GPU, carrying this many columns along is cheaper than asking the device how many are kept.
+MAX_UNCOUNTED_COLUMNS = 1024
+
+
+class Factorised(NamedTuple):
+    """Eq. 6 over m slots. A group is the outputs that share alpha and noise: one, or all."""
+
+    index: Tensor  # (tasks, groups, m): the column in each slot
+    deviation: Tensor  # (tasks, groups, m): alpha ** -0.5, and so zero in an unused slot
+    cholesky: Tensor  # (tasks, groups, m, m): of I + D design' design D / noise, D the deviations
+    mean: Tensor  # (tasks, groups, m, outputs a group)
+    squared_error: Tensor  # (tasks, outputs)
+    log_evidence: Tensor  # (tasks, outputs)
+
+    def covariance(self) -> Tensor:
+        """Sigma, (tasks, groups, m, m)."""
+        root = torch.linalg.solve_triangular(
+            self.cholesky, torch.diag_embed(self.deviation), upper=False
+        )
+        return root.mT @ root
+
+
+def log_evidence(
+    design: Design,
+    targets: Tensor,
+    alpha: Tensor,
+    noise: float | Tensor,
+    *,
+    intercept: bool = False,
+) -> Tensor:
+    """Eq. 7, ``log N(targets; 0, design diag(1 / alpha) design' + noise I)``, differentiably.
+
+    Args:
+        design: (tasks, n, p), or factors (tasks, n, d) and (tasks, p, d).
+        targets: (tasks, n, outputs).
+        alpha: (tasks, p, outputs or 1); inf for a column outside the model.
+        noise: the variance; a number, or a tensor that broadcasts to (tasks, outputs).
+        intercept: integrate out an offset, under a flat prior of density 1.
+
+    Returns:
+        (tasks, outputs), in float64. No tensor's values are checked, and on a GPU nothing waits
+        for the device while p is at most 1,024.
+    """
+    alpha, noise = _by_group(design, targets, alpha, noise)
+    columns = alpha.shape[2]
+    uncounted = alpha.device.type != "cpu" and columns <= MAX_UNCOUNTED_COLUMNS
+    width = columns if uncounted else largest_model(alpha)
+    return factorise(design, targets, alpha, noise, intercept, width).log_evidence
+
+
+def fit_weights(
+    design: Design,
+    targets: Tensor,
+    alpha: Tensor,
+    noise: float | Tensor,
+    *,
+    intercept: bool = False,
+) -> Fit:
+    """The posterior of Eq. 6 for columns chosen elsewhere. The arguments are `log_evidence`'s."""
+    alpha, noise = _by_group(design, targets, alpha, noise)
+    design, targets, alpha, noise = (
+        detached(design),
+        targets.detach(),
+        alpha.detach(),
+        noise.detach(),
+    )
+    checks.require_finite(design, targets)
+    if not (alpha > 0).all():
+        raise SdktError("alpha must be above 0; use inf for a column outside the model")
+    if not ((noise > 0) & noise.isfinite()).all():
+        raise SdktError("noise must be finite and above 0")
+    fit = fit_at(design, targets, alpha, noise, intercept, largest_model(alpha))
+    if not fit.log_evidence.isfinite().all():
+        raise SdktError(
+            "the kept columns are collinear under so weak a prior; raise alpha or noise"
+        )
+    return fit
+
+
+def _by_group(
+    design: Design, targets: Tensor, alpha: Tensor, noise: float | Tensor
+) -> tuple[Tensor, Tensor]:
+    """Check the shapes, and give alpha as (tasks, groups, p) and the noise as (tasks, groups)."""
+    checks.check_regression(design, targets)
+    checks.check_alpha(alpha, design, targets)
+    tasks, _, outputs = targets.shape
+    alpha = alpha.to(targets.device, torch.float64).mT
+    if not isinstance(noise, Tensor):
+        return alpha, alpha.new_full(alpha.shape[:2], checks.positive(noise, "noise"))
+    noise = torch.atleast_2d(noise.to(alpha))
+    if noise.ndim > 2 or noise.shape[0] not in (1, tasks) or noise.shape[1] not in (1, outputs):
+        raise SdktError(f"noise must broadcast to ({tasks}, {outputs}), not {tuple(noise.shape)}")
+    groups = max(alpha.shape[1], noise.shape[1])
+    return alpha.expand(-1, groups, -1), noise.expand(tasks, groups)
+
+
+def largest_model(alpha: Tensor) -> int:
+    """The most columns that any group of ``alpha`` (tasks, groups, p) keeps, and at least 1."""
+    return max(int((alpha != torch.inf).sum(2).max()), 1)
+
+
+def factorise(
+    design: Design, targets: Tensor, alpha: Tensor, noise: Tensor, intercept: bool, width: int
+) -> Factorised:
+    """Solve in ``width`` slots, for alpha (tasks, groups, p) and noise (tasks, groups)."""
+    rows = targets.shape[1]
+    index = kept_first(alpha != torch.inf, width)
+    deviation = alpha.gather(2, index).rsqrt()
+    columns = take_columns(design, index)
+    grouped = targets.double().unflatten(2, (alpha.shape[1], -1)).transpose(1, 2)
+    if intercept:
+        columns = columns - columns.mean(2, keepdim=True)
+        grouped = grouped - grouped.mean(2, keepdim=True)
+
+    # In units of the prior and the noise, an unused slot is a zero column that changes nothing.
+    scale = noise.rsqrt()[..., None]
+    columns, grouped = columns * (deviation * scale)[:, :, None], grouped * scale[..., None]
+    identity = torch.eye(width, dtype=torch.float64, device=columns.device)
+    cholesky, failed = torch.linalg.cholesky_ex(identity + columns.mT @ columns)
+    half = torch.linalg.solve_triangular(cholesky, columns.mT @ grouped, upper=False)
+    mean = torch.linalg.solve_triangular(cholesky.mT, half, upper=True)
+
+    misfit = (grouped - columns @ mean).square().sum(2)
+    log_det = 2 * cholesky.diagonal(dim1=2, dim2=3).log().sum(2)
+    volume = log_det + (rows - intercept) * torch.log(2 * math.pi * noise)
+    volume = volume.masked_fill(failed != 0, torch.nan) + intercept * math.log(rows)
+    return Factorised(
+        index=index,
+        deviation=deviation,
+        cholesky=cholesky,
+        mean=mean * deviation[..., None],
+        squared_error=(misfit * noise[..., None]).flatten(1),
+        log_evidence=-0.5 * (misfit + mean.square().sum(2) + volume[..., None]).flatten(1),
+    )
+
+
+def fit_at(
+    design: Design, targets: Tensor, alpha: Tensor, noise: Tensor, intercept: bool, width: int
+) -> Fit:
+    """`factorise`, laid out as a `Fit`. Nothing here waits for the device."""
+    tasks, rows, outputs = targets.shape
+    solved = factorise(design, targets, alpha, noise, intercept, width)
+    weights = solved.mean.new_zeros(*alpha.shape, solved.mean.shape[3])
+    weights.scatter_(2, solved.index[..., None].expand_as(solved.mean), solved.mean)
+    fit = Fit(
+        alpha=alpha.mT.expand(-1, -1, outputs).clone(memory_format=torch.contiguous_format),
+        weights=weights.transpose(1, 2).flatten(2),
+        noise=noise.expand(-1, outputs).clone(),
+        intercept=noise.new_zeros(tasks, outputs),
+        log_evidence=solved.log_evidence,
+        converged=noise.new_ones(tasks, outputs, dtype=torch.bool),
+        steps=noise.new_zeros(tasks, outputs, dtype=torch.long),
+        backend="reference",
+        _centre=torch.zeros_like(alpha[:, 0]),
+        _covariance=solved.covariance(),
+        _intercept_share=0.0,
+    )
+    return with_intercept(fit, design, targets) if intercept else fit
+
+
+def with_intercept(fit: Fit, design: Design, targets: Tensor) -> Fit:
+    """Complete a fit to centred data with the offset that it implies for the original data."""
+    centre = column_means(design)
+    offset = targets.mean(1, dtype=torch.float64) - (centre[:, None] @ fit.weights)[:, 0]
+    return replace(fit, intercept=offset, _centre=centre, _intercept_share=1 / targets.shape[1])
+
+
+class Optimum(NamedTuple):
+    """Where a search on unit columns ended."""
+
+    ridge: Tensor  # (tasks, groups, p); inf outside the model
+    noise: Tensor  # (tasks, groups), as are the others
+    converged: Tensor
+    steps: Tensor
+
+
+def fit_optimum(problem: Problem, norms: Tensor, optimum: Optimum, width: int, backend: str) -> Fit:
+    """The `Fit` at an optimum. A task with a norm that is not finite gets NaN as its evidence."""
+    design, targets, intercept, observations = problem
+    ridge, noise = optimum.ridge, optimum.noise
+    alpha = torch.where(ridge == torch.inf, ridge, ridge * norms[:, None] ** 2 / noise[..., None])
+    fit = fit_at(design, targets, alpha, noise, intercept, width)
+    # A compressed problem stands for more observations than it has rows; the others are all zero.
+    hidden = observations - (targets.shape[1] - intercept)
+    evidence = fit.log_evidence - 0.5 * hidden * torch.log(2 * math.pi * fit.noise)
+    return replace(
+        fit,
+        log_evidence=torch.where(norms.isfinite().all(1, keepdim=True), evidence, torch.nan),
+        converged=optimum.converged.expand_as(evidence).clone(),
+        steps=optimum.steps.expand_as(evidence).clone(),
+        backend=backend,
+    )

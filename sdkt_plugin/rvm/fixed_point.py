@@ -1,0 +1,94 @@
+"""Tipping's original training loop: start from every column, and iterate Eqs. 6 and 8."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.rvm import checks
+from sdkt_plugin.rvm.design import Design, detached, formed, shape_of, standardise
+from sdkt_plugin.rvm.evidence import Optimum, factorise, fit_optimum, largest_model
+from sdkt_plugin.rvm.fit import Fit, concatenate
+from sdkt_plugin.rvm.problem import MIN_RIDGE, NOISE_FLOOR, Problem
+
+# A column whose alpha is heading for infinity is pruned once the data determine less than this
+# share of its weight. Waiting for alpha to overflow would take thousands of iterations.
+PRUNE_BELOW = 1e-2
+
+
+def solve_fixed_point(
+    design: Design,
+    targets: Tensor,
+    *,
+    noise: float = 0.1,
+    learn_noise: bool = False,
+    intercept: bool = False,
+    tol: float = 1e-3,
+    max_iter: int = 1000,
+) -> Fit:
+    """Fit one RVM for each output by the re-estimation of Eq. 8::
+
+        gamma = 1 - alpha * diag(Sigma)
+        alpha <- gamma / mu**2
+        noise <- |targets - design @ mu|**2 / (n - sum(gamma))
+
+    It stops when no log alpha, nor the log noise, moves by ``tol``. The other arguments are those
+    of `solve`. The first iterations cost O(p^3) each, and a pruned column never returns.
+    """
+    checks.check_regression(design, targets)
+    noise, tol = checks.positive(noise, "noise"), checks.positive(tol, "tol")
+    max_iter = checks.count(max_iter, "max_iter", minimum=0)
+    tasks, rows, columns = shape_of(design)
+    checks.require_room(targets.shape[2] * max(rows, columns), columns, "the fixed-point system")
+    checks.require_finite(design, targets)
+
+    fits = []
+    for task in (slice(start, start + 1) for start in range(tasks)):
+        matrix, wanted = formed(detached(design, task)), targets.detach()[task]
+        unit, centred, norms = standardise(matrix, wanted, intercept)
+        problem = Problem(unit, centred, False, rows - intercept)
+        optimum = _iterate(problem, noise, learn_noise, tol, max_iter)
+        original = Problem(matrix, wanted, intercept, problem.observations)
+        fits.append(
+            fit_optimum(original, norms, optimum, largest_model(optimum.ridge), "reference")
+        )
+    fit = concatenate(fits)
+    if not fit.log_evidence.isfinite().all():
+        raise SdktError("the design or the targets are too large to square; scale them down")
+    return replace(fit, backend="fixed-point")
+
+
+def _iterate(problem: Problem, start: float, learn_noise: bool, tol: float, limit: int) -> Optimum:
+    """Run all outputs of a problem with unit columns side by side, each until it has converged."""
+    unit, targets, _, observations = problem
+    energy = targets.square().sum(1)
+    noise = torch.full_like(energy, start)
+    floor = NOISE_FLOOR * torch.where(energy > 0, energy / max(observations, 1), start)
+    # The starting prior spreads the targets' energy evenly over the columns that are not constant.
+    alpha = unit.shape[2] / (energy[..., None] * unit.any(1)[:, None])
+    converged = torch.zeros_like(noise, dtype=torch.bool)
+    steps = torch.zeros_like(noise, dtype=torch.long)
+
+    for _ in range(limit):
+        alpha = torch.maximum(alpha, MIN_RIDGE / noise[..., None])
+        solved = factorise(unit, targets, alpha, noise, False, largest_model(alpha))
+        old, mean = alpha.gather(2, solved.index), solved.mean[..., 0]
+        kept = old != torch.inf
+        variance = solved.covariance().diagonal(dim1=2, dim2=3)
+        gamma = torch.where(kept, 1 - old * variance, 0)
+        doomed = (gamma < PRUNE_BELOW) & (mean.square() <= gamma * variance)
+        new = torch.where(doomed | (gamma <= 0), torch.inf, gamma / mean.square())
+        new = torch.maximum(new, MIN_RIDGE / noise[..., None])
+        change = torch.where(kept, (new / old).log().abs(), 0).amax(2)
+        alpha = alpha.scatter(2, solved.index, torch.where(converged[..., None], old, new))
+        if learn_noise:
+            freedom = (observations - gamma.sum(2)).clamp(min=torch.finfo(torch.float64).eps)
+            estimate = torch.maximum(solved.squared_error / freedom, floor)
+            change = torch.maximum(change, (estimate / noise).log().abs())
+            noise = torch.where(converged, noise, estimate)
+        steps += ~converged
+        converged |= change < tol
+        if converged.all():
+            break
+    return Optimum((alpha * noise[..., None]).clamp(min=MIN_RIDGE), noise, converged, steps)

@@ -1,0 +1,46 @@
+"""What every back end is given, and the thresholds on which all of them must agree.
+
+The back ends scale each column to unit norm and work with ``ridge = alpha * noise / norm**2`` in
+place of alpha. In those terms the posterior mean, and every column's sparsity S and quality Q, do
+not depend on the noise, so that learning the noise costs one division a step.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+# A column that centring shrinks to this share of its squared norm holds only rounding error.
+CONSTANT_COLUMN = 1e-12
+# A unit column of lower sparsity lies in the model's span, as far as float64 can tell.
+MIN_SPARSITY = 1e-10
+# Keeps the posterior precision positive definite, however small the noise is.
+MIN_RIDGE = 1e-12
+# The q^2 / s below which a column is irrelevant. It is 1 in theory, where the ridge has a pole.
+MIN_RELEVANCE = 1 + 1e-4
+# Adding a copy of a kept column gains just what re-estimating that column does. This breaks the tie.
+ADDITION_HANDICAP = 1 - 1e-6
+# Learned noise stays above this share of the targets' variance.
+NOISE_FLOOR = 1e-4
+# Steps for which learned noise keeps its starting value: an empty model would call everything noise.
+NOISE_WARM_UP = 30
+
+
+class Problem(NamedTuple):
+    """A batch of regressions with a formed design."""
+
+    design: Tensor  # (tasks, rows, p)
+    targets: Tensor  # (tasks, rows, outputs)
+    intercept: bool  # whether the columns and the targets are still to be centred
+    observations: int  # the dimension of the Gaussian in Eq. 7; an intercept uses up one
+
+
+class Settings(NamedTuple):
+    """The arguments of `solve`, validated. A tuple of plain numbers, so that Numba can take it."""
+
+    noise: float
+    learn_noise: bool
+    shared: bool
+    price: float
+    budget: int
+    tol: float
+    max_iter: int
