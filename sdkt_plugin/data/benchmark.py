@@ -4,28 +4,29 @@ import json
 import shlex
 import shutil
 import warnings
+import zlib
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import closing
-from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, get_args
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
 
 import h5py
 import numpy as np
+from torch import Generator, Tensor
 
+from sdkt_plugin.data.augment import augment_photographs
 from sdkt_plugin.data.cache import cached_split, file_stamp, sole_writer
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.data.download import Download
-from sdkt_plugin.data.images import has_image_suffix
+from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.sources import SourceFile, read_sources
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
 from sdkt_plugin.data.torchmeta_dataset import decode_classes
 from sdkt_plugin.errors import SdktError, SdktWarning
 from sdkt_plugin.progress import notice, track
 from sdkt_plugin.storage import Format, atomic_path, default_data_root, write_text
-
-SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 
 # The images of each class, under its path in an HDF5 file: pixels, or flat arrays of file bytes.
 Classes = Mapping[str, Sequence[np.ndarray]]
@@ -67,11 +68,10 @@ class Benchmark(Dataset):
     def load(self, split: SplitName) -> ClassSplit:
         folder = self.root.expanduser() / self.folder
         _check_format(folder)
-        files = self._files(folder, split)
+        files = self.split_files(folder, split)
         if missing := [file for file in files if not file.is_file()]:
-            raise SdktError(
-                f"{self.name} is not prepared: there is no {missing[0]}; {self._how_to_prepare()}"
-            )
+            fix = self._how_to_prepare(self.root)
+            raise SdktError(f"{self.name} is not prepared: there is no {missing[0]}; {fix}")
         key = [self.image_size, [[str(file.resolve()), *file_stamp(file)] for file in files]]
         name = f"{self.name}-{split}-{self.image_size}px"
         return cached_split(name, key, lambda: self.decode(split))
@@ -79,17 +79,10 @@ class Benchmark(Dataset):
     def decode(self, split: SplitName) -> ClassSplit:
         """Read a split through torchmeta."""
         reader = getattr(import_torchmeta().datasets, self.reader)
-        try:
+        with self.refusing_damage(self.root / self.folder, split):
             classes = reader(str(self.root), num_classes_per_task=1, meta_split=split).dataset
-            classes.data  # noqa: B018 - opened first, as torchmeta cannot close what it never opened
-            with closing(classes):
+            with classes.data.file:
                 return decode_classes(classes, split, self.image_size)
-        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            files = " or ".join(map(str, self._files(self.root / self.folder, split)))
-            raise SdktError(
-                f"{files} is damaged ({' '.join(str(error).split())}); move them away and "
-                f"{self._how_to_prepare()}"
-            ) from error
 
     @classmethod
     def prepare(cls, root: Path, sources: Sequence[Path] = ()) -> Path:
@@ -121,11 +114,27 @@ class Benchmark(Dataset):
     def missing_splits(cls, root: Path) -> list[SplitName]:
         """The splits that cannot be loaded from `root`."""
         folder = Path(root).expanduser() / cls.folder
-        return [split for split in SPLITS if not all(map(Path.is_file, cls._files(folder, split)))]
+        return [
+            split for split in SPLITS if not all(map(Path.is_file, cls.split_files(folder, split)))
+        ]
 
     @classmethod
-    def _files(cls, folder: Path, split: SplitName) -> list[Path]:
+    def split_files(cls, folder: Path, split: SplitName) -> list[Path]:
+        """The files that torchmeta needs for a split."""
         return [folder / name.format(split=split) for name in (cls.data_file, cls.labels_file)]
+
+    @classmethod
+    @contextmanager
+    def refusing_damage(cls, folder: Path, split: SplitName) -> Iterator[None]:
+        """Turn a failure to read a split's files into an error that names them."""
+        try:
+            yield
+        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+            files = " or ".join(map(str, cls.split_files(folder, split)))
+            raise SdktError(
+                f"{files} is damaged ({' '.join(str(error).split())}); move them away and "
+                f"{cls._how_to_prepare(folder.parent)}"
+            ) from error
 
     @classmethod
     def _convert(cls, sources: Sequence[Path]) -> Mapping[str, Classes]:
@@ -152,11 +161,9 @@ class Benchmark(Dataset):
     @classmethod
     def _write_classes(cls, path: Path, classes: Classes) -> None:
         if odd := [name for name, images in classes.items() if len(images) not in cls.class_sizes]:
-            warnings.warn(
-                f"{len(odd)} classes in {path} differ in size from the published {cls.name} "
-                f"({odd[0]} has {len(classes[odd[0]])} images), so results will not be comparable",
-                SdktWarning,
-                stacklevel=3,
+            warn_incomparable(
+                f"{len(odd)} classes of {path} differ in size from the published ones "
+                f"({odd[0]} has {len(classes[odd[0]])} images)"
             )
         # Through a Python file, because HDF5's own driver crashes the process on a full disk.
         with atomic_path(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
@@ -168,23 +175,37 @@ class Benchmark(Dataset):
                 for index, image in enumerate(images):
                     encoded[index] = image
 
-    def _how_to_prepare(self) -> str:
-        is_default = self.root == default_data_root()
-        option = "" if is_default else f" --data-root {shlex.quote(str(self.root))}"
-        return f"run `sdkt data prepare {self.name}{option}`"
+    @classmethod
+    def _how_to_prepare(cls, root: Path) -> str:
+        option = "" if root == default_data_root() else f" --data-root {shlex.quote(str(root))}"
+        return f"run `sdkt data prepare {cls.name}{option}`"
 
 
-def gather_images(
-    files: Iterable[SourceFile],
-    class_of: Callable[[PurePosixPath], str | None],
-    decode: Callable[[SourceFile], np.ndarray],
-) -> dict[str, list[np.ndarray]]:
-    """Each class's images by file name, so that a folder and its archive give the same order."""
-    found: defaultdict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for file in files:
-        if has_image_suffix(file.path) and (name := class_of(file.path)):
-            found[name][file.path.name] = decode(file)
-    return {name: [images[file] for file in sorted(images)] for name, images in found.items()}
+class PhotographBenchmark(Benchmark):
+    """A benchmark of colour photographs, which train with the usual augmentation."""
+
+    def augment(self, images: Tensor, generator: Generator) -> Tensor:
+        return augment_photographs(images, generator)
+
+
+class ImagesByClass:
+    """Collects images that arrive in any order, so that a folder and its archive convert alike."""
+
+    def __init__(self) -> None:
+        self._images: defaultdict[str, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
+
+    def add(self, class_name: str, file: SourceFile, image: np.ndarray) -> None:
+        """A file that comes twice, as from an archive and its unpacked copy, counts once."""
+        self._images[class_name][file.path.name, zlib.crc32(file.content)] = image
+
+    def by_file_name(self) -> Classes:
+        return {name: [each[key] for key in sorted(each)] for name, each in self._images.items()}
+
+
+def warn_incomparable(difference: str) -> None:
+    """Say that the sources are not quite the published benchmark."""
+    message = f"{difference}; results will not be comparable with published ones"
+    warnings.warn(message, SdktWarning, stacklevel=2)
 
 
 def require_classes(found: Collection[str], published: Collection[str], sources: str) -> None:

@@ -2,15 +2,29 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
+from sdkt_plugin.data.dataset import SplitName
 from sdkt_plugin.errors import SdktError
 
+SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+
+_SPLIT_SPELLINGS: dict[SplitName, set[str]] = {
+    "train": {"train", "training"},
+    "val": {"val", "valid", "validation"},
+    "test": {"test", "testing"},
+}
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name.lower() in _LITTER
+
+
+def split_named(name: str) -> SplitName | None:
+    """The split that a folder of this name holds, if any."""
+    return next((split for split in SPLITS if name.lower() in _SPLIT_SPELLINGS[split]), None)
 
 
 def list_folder(folder: Path) -> list[Path]:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from PIL import ImageOps
 
-from sdkt_plugin.data.benchmark import SPLITS, Benchmark, Classes, gather_images, require_classes
+from sdkt_plugin.data.benchmark import Benchmark, Classes, ImagesByClass, require_classes
 from sdkt_plugin.data.dataset import ClassSplit, SplitName
 from sdkt_plugin.data.download import Download
-from sdkt_plugin.data.images import crop_square
+from sdkt_plugin.data.files import SPLITS
+from sdkt_plugin.data.images import crop_square, has_image_suffix
 from sdkt_plugin.data.sources import SourceFile
 from sdkt_plugin.data.torchmeta_compat import torchmeta_asset
 
@@ -63,7 +64,11 @@ class Omniglot(Benchmark):
     def convert(cls, files: Iterable[SourceFile]) -> Mapping[str, Classes]:
         # An alphabet's name is enough to tell its half, whatever the folder above it is called.
         known = {each[1:]: "/".join(each) for split in SPLITS for each in _characters(split)}
-        classes = gather_images(files, lambda path: known.get(path.parts[-3:-1]), _white_on_black)
+        images = ImagesByClass()
+        for file in files:
+            if has_image_suffix(file.path) and (character := known.get(file.path.parts[-3:-1])):
+                images.add(character, file, _white_on_black(file))
+        classes = images.by_file_name()
         require_classes(classes, known.values(), "both images_background and images_evaluation")
         return {cls.data_file: classes}
 

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -33,10 +33,14 @@ class SourceFile:
     """
 
     path: PurePosixPath
-    read: Callable[[], bytes]
+    _read: Callable[[], bytes]
+
+    @cached_property
+    def content(self) -> bytes:
+        return self._read()
 
     def image(self) -> Image.Image:
-        return read_image(self.path, io.BytesIO(self.read()))
+        return read_image(self.path, io.BytesIO(self.content))
 
 
 def read_sources(sources: Iterable[Path]) -> Iterator[SourceFile]:

@@ -1,0 +1,50 @@
+"""The usual augmentation of photographs, drawn for each image and applied to a whole batch.
+
+Nothing here reads a value back from the device or copies one to it, so the host never waits.
+"""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+# The customary 8% is meant for full-size photographs; of 84 px it would leave a blur of 24.
+MIN_CROP_AREA = 0.4
+MAX_ASPECT_RATIO = 4 / 3
+JITTER = 0.4
+
+
+def augment_photographs(images: Tensor, generator: Generator) -> Tensor:
+    """Crop, flip and recolour RGB images `(items, 3, height, width)` in [0, 1]."""
+    return jitter_colours(crop_and_flip(images, generator), generator)
+
+
+def crop_and_flip(images: Tensor, generator: Generator) -> Tensor:
+    """Resize a random rectangle of each image to the whole, mirrored half of the time."""
+    area, aspect, across, down, flip = _uniform(5, images, generator)
+    side = (MIN_CROP_AREA + (1 - MIN_CROP_AREA) * area.abs()).sqrt()
+    stretch = (aspect * math.log(MAX_ASPECT_RATIO) / 2).exp()
+    width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
+    zero = torch.zeros_like(side)
+    rows = [width.copysign(flip), zero, across * (1 - width), zero, height, down * (1 - height)]
+    affine = torch.stack(rows, dim=1).view(-1, 2, 3)
+    grid = affine_grid(affine, list(images.shape), align_corners=False)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def jitter_colours(images: Tensor, generator: Generator) -> Tensor:
+    """Scale each image's brightness, contrast and saturation by up to `JITTER` either way."""
+    factors = 1 + JITTER * _uniform(3, images, generator)
+    brightness, contrast, saturation = factors[..., None, None, None]
+    red, green, blue = images.split(1, dim=1)
+    grey = (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    mean = grey.mean(dim=(2, 3), keepdim=True)
+    # The three changes are linear, so they fold into one pass over the colour channels.
+    offset = brightness * ((1 - contrast) * mean + contrast * (1 - saturation) * grey)
+    return torch.addcmul(offset, images, brightness * contrast * saturation).clamp_(0, 1)
+
+
+def _uniform(count: int, images: Tensor, generator: Generator) -> Tensor:
+    """`(count, items)` draws from [-1, 1)."""
+    return images.new_empty(count, len(images)).uniform_(-1, 1, generator=generator)

@@ -1,0 +1,62 @@
+"""The regression tasks of Finn et al., 2017, from torchmeta, with noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from sdkt_plugin.data.dataset import Dataset, Protocol, Split, SplitName
+from sdkt_plugin.data.torchmeta_compat import import_torchmeta
+from sdkt_plugin.episode import Episode
+from sdkt_plugin.errors import SdktError
+
+NOISE_STD = 0.1
+
+
+@dataclass(frozen=True)
+class SinusoidSplit(Split):
+    """Endless tasks. Each split draws from a stream of its own, so no two have one in common."""
+
+    name: str
+
+    def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
+        if protocol.ways != 1:
+            prefix = "train_" if self.name == "train" else ""
+            raise SdktError(f"sinusoid is regression and has no classes; leave {prefix}ways at 1")
+        points = np.array([self._task(protocol.items, seed, number) for number in numbers])
+        x, y = torch.from_numpy(points).float().unbind(dim=2)
+        shots = protocol.shots
+        return Episode(x[:, :shots], y[:, :shots], x[:, shots:], y[:, shots:])
+
+    def _task(self, size: int, seed: int, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        # torchmeta draws a task's inputs from a generator that all of a dataset's tasks advance.
+        # A dataset of one task is what makes it independent of the tasks drawn before.
+        tasks = import_torchmeta().toy.Sinusoid(size, num_tasks=1, noise_std=NOISE_STD)
+        tasks.np_random = self.random_state(seed, number)
+        task = tasks[0]
+        return [task[index] for index in range(size)]
+
+
+class Sinusoid(Dataset):
+    """`y = a sin(x - p) + noise`, for `a` in [0.1, 5], `p` in [0, pi] and `x` in [-5, 5]."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "backbone": "mlp",
+        "ways": 1,
+        "shots": 100,
+        "queries": 100,
+        "train_ways": 1,
+        "train_shots": 50,
+        "train_queries": 50,
+        "steps": 2000,
+        "val_every": 500,
+        "val_episodes": 50,
+        "episodes": 600,
+    }
+    regression = True
+
+    def load(self, split: SplitName) -> SinusoidSplit:
+        import_torchmeta()  # If it is missing, say so before anything starts.
+        return SinusoidSplit(split)
