@@ -112,3 +112,10 @@ def code_targets(targets: Tensor, ways: int | None) -> Tensor:
 def class_scores(head_scores: Tensor, ways: int | None) -> Tensor:
     """One score a class from one a head: the single head of two classes counts against class 0."""
     return torch.cat([-head_scores, head_scores], dim=-1) if ways == 2 else head_scores
+
+
+def class_means(features: Tensor, labels: Tensor, ways: int | None = None) -> Tensor:
+    """The mean features of each class, `(tasks, ways, d)`; zero for a class with no item."""
+    classes = torch.arange(ways or count_ways(labels) or 0, device=labels.device)
+    members = (classes[:, None] == labels[:, None]).to(features.dtype)
+    return members @ features / members.sum(-1, keepdim=True).clamp_min(1)

@@ -1,0 +1,70 @@
+"""The linear heads of Feature Transfer, fitted for a batch of tasks at once."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot, pad
+
+from sdkt_plugin import Head, Prediction, count_ways
+
+_ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class LogisticHead(Head):
+    """Softmax regression on features that are centred on the support set and of unit length."""
+
+    origin: Tensor
+    weights: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor, labels: Tensor, ridge: float) -> Self:
+        """Minimise the summed cross-entropy plus `ridge / 2 * |weights|^2`, by Nesterov's method."""
+        origin = features.mean(1, keepdim=True)
+        rows = _with_bias(normalize(features - origin, dim=-1))
+        # The optimum is a combination of the rows, so the steps need only their Gram matrix.
+        gram = rows @ rows.mT
+        wanted = one_hot(labels, count_ways(labels) or 2).to(gram.dtype).mT
+        curvature = torch.linalg.matrix_norm(gram, keepdim=True) / 2 + ridge
+        root = (ridge / curvature).sqrt()
+        momentum = (1 - root) / (1 + root)
+        current = ahead = torch.zeros_like(wanted)
+        for _ in range(_ITERATIONS):
+            gradient = (ahead @ gram).softmax(1) - wanted + ridge * ahead
+            current, last = ahead - gradient / curvature, current
+            ahead = current + momentum * (current - last)
+        return cls(origin, (current @ rows).mT)
+
+    def score(self, features: Tensor) -> Prediction:
+        return Prediction(_with_bias(normalize(features - self.origin, dim=-1)) @ self.weights)
+
+
+@dataclass(frozen=True)
+class RidgeHead(Head):
+    """Bayesian linear regression, with the noise estimated from the residuals."""
+
+    weights: Tensor
+    covariance: Tensor
+    noise: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor, targets: Tensor, ridge: float) -> Self:
+        rows, targets = _with_bias(features.double()), targets.double()
+        items, width = rows.shape[1:]
+        precision = rows.mT @ rows + ridge * torch.eye(width, device=rows.device)
+        covariance = torch.linalg.inv_ex(precision).inverse
+        weights = covariance @ rows.mT @ targets
+        fitted = width - ridge * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
+        residual = (rows @ weights - targets).square().sum(1, keepdim=True)
+        return cls(weights, covariance, (residual / (items - fitted).clamp_min(1)).clamp_min(1e-12))
+
+    def score(self, features: Tensor) -> Prediction:
+        rows = _with_bias(features.double())
+        leverage = ((rows @ self.covariance) * rows).sum(-1, keepdim=True)
+        return Prediction(rows @ self.weights, self.noise * (1 + leverage))
+
+
+def _with_bias(features: Tensor) -> Tensor:
+    return pad(features, (0, 1), value=1.0)

@@ -1,0 +1,75 @@
+"""Feature Transfer: train a classifier on all base classes, then a new linear head a task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from sdkt_adapters._linear_heads import LogisticHead, RidgeHead
+from sdkt_plugin import (
+    Backbone,
+    Episode,
+    FeatureMethod,
+    Head,
+    PositiveFloat,
+    Problem,
+    Protocol,
+    SdktError,
+)
+
+
+class FeatureTransfer(FeatureMethod):
+    """Ordinary supervised training, then logistic or ridge regression on the frozen features."""
+
+    @dataclass(frozen=True)
+    class Settings(FeatureMethod.Settings):
+        logit_scale: PositiveFloat = 16.0
+        """The factor on the cosines of the base classifier."""
+        ridge: PositiveFloat = 0.1
+        """The L2 penalty of the new head."""
+
+    regression = True
+    search_space: ClassVar[Mapping[str, Any]] = {"ridge": {"loguniform": [0.003, 3.0]}}
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"ridge": (0.1, 0.01, 0.03, 0.3, 1.0, 3.0)}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
+        super().__init__(backbone, problem, **settings)
+        if problem.ways is None:
+            return
+        if problem.base_classes is None:
+            raise SdktError("feature-transfer needs base_classes, the size of the training split")
+        self.norm = nn.BatchNorm1d(backbone.out_features)
+        self.class_vectors = nn.Parameter(
+            0.01 * torch.randn(problem.base_classes, backbone.out_features)
+        )
+
+    def training_protocol(self, protocol: Protocol) -> Protocol:
+        """The same number of images as a plain minibatch, from as many classes as possible."""
+        if self.problem.base_classes is None:
+            return protocol
+        each = -(-protocol.items // self.problem.base_classes)
+        return Protocol(ways=protocol.items // each, shots=each, queries=0)
+
+    def loss(self, episode: Episode) -> Tensor:
+        features = self.embed(episode.x)
+        if episode.ways is None:
+            # Regression has no base classes: every training task gets its own best linear head.
+            head = RidgeHead.fit(features, episode.y, self.settings.ridge)
+            return (head.score(features).scores - episode.y).square().mean()
+        if episode.support_class is None or episode.query_class is None:
+            raise SdktError(
+                "feature-transfer trains on dataset-wide classes; give the episode its "
+                "support_class and query_class"
+            )
+        classes = torch.cat([episode.support_class, episode.query_class], dim=1).flatten()
+        cosines = normalize(self.norm(features.flatten(0, 1))) @ normalize(self.class_vectors).T
+        return cross_entropy(self.settings.logit_scale * cosines, classes)
+
+    def fit(self, features: Tensor, targets: Tensor) -> Head:
+        if targets.is_floating_point():
+            return RidgeHead.fit(features, targets, self.settings.ridge)
+        return LogisticHead.fit(features, targets, self.settings.ridge)

@@ -1,0 +1,133 @@
+"""Model-agnostic meta-learning (Finn et al., 2017)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn.functional import cross_entropy
+
+from sdkt_adapters._task_norm import Statistics, task_norm
+from sdkt_plugin import (
+    Backbone,
+    Episode,
+    Head,
+    Method,
+    PositiveFloat,
+    PositiveInt,
+    Prediction,
+    Problem,
+    Protocol,
+    SdktError,
+    count_ways,
+    evaluating,
+    require_finite,
+)
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class FineTunedHead(Head):
+    network: Callable[[Tensor], Tensor]
+    noise: Tensor | None
+
+    def score(self, features: Tensor) -> Prediction:
+        scores = self.network(features)
+        return Prediction(scores, None if self.noise is None else self.noise.expand_as(scores))
+
+
+class MAML(Method):
+    """Learn the weights from which a few gradient steps on the support set solve a task."""
+
+    @dataclass(frozen=True)
+    class Settings(Method.Settings):
+        inner_steps: PositiveInt = 10
+        inner_lr: PositiveFloat = 0.1
+        second_order: bool = False
+        query_statistics: bool = False
+        """Normalise the queries by their own batch statistics, which is transductive."""
+
+    regression = True
+    search_space: ClassVar[Mapping[str, Any]] = {"inner_lr": {"loguniform": [0.005, 0.5]}}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    exemptions: ClassVar[Mapping[str, str]] = {
+        "label-order": "each label starts from its own meta-learned output weights"
+    }
+
+    def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
+        super().__init__(backbone, problem, **settings)
+        self.output = nn.Linear(backbone.out_features, problem.ways or problem.outputs)
+
+    @property
+    def transductive(self) -> bool:
+        return self.settings.query_statistics
+
+    def training_protocol(self, protocol: Protocol) -> Protocol:
+        """The output layer fixes the ways."""
+        return replace(protocol, ways=self.problem.ways or 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.embed(x[None])[0])
+
+    def loss(self, episode: Episode) -> Tensor:
+        with torch.no_grad():
+            self.embed(episode.support_x)  # Running statistics, for tests under other strategies.
+        weights, statistics, _ = self._fine_tune(episode.support_x, episode.support_y, episode.ways)
+        scores = self._predict(weights, statistics, episode.ways, episode.query_x)
+        return _task_loss(scores.flatten(0, 1), episode.query_y.flatten(0, 1))
+
+    def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
+        ways = count_ways(support_y)
+        with evaluating(self):
+            weights, statistics, fitted = self._fine_tune(support_x, support_y, ways)
+        require_finite(fitted, "outputs after the inner steps (is inner_lr too high?)")
+        noise = None if ways else (fitted - support_y).square().mean(1, keepdim=True)
+
+        def network(query: Tensor) -> Tensor:
+            with evaluating(self):
+                return self._predict(weights, statistics, ways, query)
+
+        return FineTunedHead(network, noise)
+
+    def _fine_tune(self, x: Tensor, y: Tensor, ways: int | None) -> tuple[Any, Any, Tensor]:
+        """Each task's weights after the inner steps, its batch statistics and its outputs."""
+        if ways and ways > self.output.out_features:
+            raise SdktError(
+                f"this maml has {self.output.out_features} outputs, too few for {ways} ways; "
+                "train it with that many ways, or test it under a strategy"
+            )
+
+        def one_task(x: Tensor, y: Tensor) -> tuple[Weights, Statistics, Tensor]:
+            weights: Weights = {n: p for n, p in self.named_parameters() if p.requires_grad}
+            slope = grad(lambda weights: _task_loss(self._run(weights, ways, x), y))
+            for _ in range(self.settings.inner_steps):
+                with torch.set_grad_enabled(self.settings.second_order and self.training):
+                    slopes = slope(weights)
+                weights = {n: w - self.settings.inner_lr * slopes[n] for n, w in weights.items()}
+            statistics: Statistics = {}
+            return weights, statistics, self._run(weights, ways, x, statistics)
+
+        return _each_task(one_task, x, y)
+
+    def _predict(self, weights: Any, statistics: Any, ways: int | None, query: Tensor) -> Tensor:
+        def one_task(weights: Weights, statistics: Statistics, x: Tensor) -> Tensor:
+            return self._run(weights, ways, x, None if self.transductive else statistics)
+
+        return _each_task(one_task, weights, statistics, query)
+
+    def _run(
+        self, weights: Weights, ways: int | None, x: Tensor, statistics: Statistics | None = None
+    ) -> Tensor:
+        with task_norm(self, statistics):
+            return functional_call(self, weights, (x,))[:, :ways]
+
+
+def _each_task(function: Callable[..., Any], *batched: Any) -> Any:
+    return vmap(function, randomness="different")(*batched)
+
+
+def _task_loss(scores: Tensor, y: Tensor) -> Tensor:
+    return (scores - y).square().mean() if y.is_floating_point() else cross_entropy(scores, y)

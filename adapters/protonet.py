@@ -1,0 +1,30 @@
+"""Prototypical networks (Snell et al., 2017)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from sdkt_plugin import Episode, FeatureMethod, Head, Prediction, class_means
+
+
+@dataclass(frozen=True)
+class PrototypeHead(Head):
+    prototypes: Tensor
+
+    def score(self, features: Tensor) -> Prediction:
+        distances = (features[:, :, None] - self.prototypes[:, None]).square().sum(-1)
+        # Scaled so that the logits start at the same size whatever the number of features.
+        return Prediction(-distances / features.shape[-1] ** 0.5, novelty=distances.amin(-1))
+
+
+class ProtoNet(FeatureMethod):
+    """A query belongs to the class whose mean feature vector is nearest."""
+
+    def fit(self, features: Tensor, targets: Tensor) -> Head:
+        return PrototypeHead(class_means(features, targets))
+
+    def loss(self, episode: Episode) -> Tensor:
+        support, query = episode.split(self.embed(episode.x))
+        head = PrototypeHead(class_means(support, episode.support_y, episode.ways))
+        return cross_entropy(head.score(query).scores.mT, episode.query_y)

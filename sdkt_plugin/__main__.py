@@ -1,0 +1,4 @@
+from sdkt_plugin.cli import main
+
+if __name__ == "__main__":
+    main()

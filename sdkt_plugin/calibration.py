@@ -1,0 +1,54 @@
+"""From class scores to probabilities, with one temperature fitted on held-out predictions."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, logsigmoid
+
+Link = Literal["calibrated", "sigmoid"]
+
+_LOG_TEMPERATURE_RANGE = (-12.0, 12.0)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How scores become probabilities.
+
+    `calibrated` is `softmax(mean / (temperature * deviation))`, where the predictive deviation is
+    pooled over classes so that it never changes their order; a head without a variance has
+    deviation 1. `sigmoid` is the paper's: the sigmoid of each score, scaled to sum to one.
+    """
+
+    temperature: float = 1.0
+    link: Link = "calibrated"
+
+    def log_probabilities(self, scores: Tensor, variance: Tensor | None) -> Tensor:
+        if self.link == "sigmoid":
+            return logsigmoid(scores).log_softmax(-1)
+        return (_standardised(scores, variance) / self.temperature).log_softmax(-1)
+
+    @classmethod
+    def fit(cls, scores: Tensor, variance: Tensor | None, labels: Tensor) -> Self:
+        """The temperature with the least NLL on scores `(..., classes)` and labels `(...)`."""
+        from scipy.optimize import minimize_scalar
+
+        logits = _standardised(scores, variance).flatten(0, -2).double()
+        labels = labels.flatten()
+        # Platt's smoothing: a sample without mistakes must not drive the temperature to zero.
+        smoothing = 2 / (len(labels) + 2)
+
+        def loss(log_temperature: float) -> float:
+            scaled = logits * math.exp(-log_temperature)
+            return float(cross_entropy(scaled, labels, label_smoothing=smoothing))
+
+        best = minimize_scalar(loss, bounds=_LOG_TEMPERATURE_RANGE, method="bounded")
+        return cls(math.exp(best.x))
+
+
+def _standardised(scores: Tensor, variance: Tensor | None) -> Tensor:
+    if variance is None:
+        return scores
+    return scores * torch.rsqrt(variance.mean(-1, keepdim=True))

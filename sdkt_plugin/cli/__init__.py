@@ -1,0 +1,61 @@
+"""The `sdkt` command. Its modules only parse, call and print, and import torch when they run."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from sdkt_plugin import __version__
+from sdkt_plugin.cli import benchmark, data, listing
+from sdkt_plugin.errors import SdktError, SdktWarning
+
+app = typer.Typer(
+    name="sdkt",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (benchmark, listing):
+    app.add_typer(module.app)
+app.add_typer(data.app, name="data", help="Prepare datasets.")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Sparse deep kernel transfer: medium-shot learning from a few support vectors."""
+    if version or context.invoked_subcommand is None:
+        typer.echo(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. A user's mistake ends it with one line and status 2."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, SdktWarning):
+            typer.echo(f"warning: {message}", err=True)
+        else:
+            show_others(message, category, *where)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        # GPyTorch's dependencies raise this on import, and a user can do nothing about it.
+        warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+        try:
+            sys.exit(app(arguments, prog_name="sdkt", standalone_mode=False) or 0)
+        except SdktError as error:
+            _fail(str(error))
+        except typer.TyperException as error:
+            _fail(f"{error.format_message()} See --help.")  # type: ignore[attr-defined]
+        except typer.Abort:
+            sys.exit(130)
+
+
+def _fail(message: str) -> None:
+    typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(2)

@@ -1,0 +1,39 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+RunDir = Annotated[Path, Argument(help="A folder that sdkt run made.", show_default=False)]
+
+Methods = Annotated[list[str] | None, Option("--method", help="A method; may be repeated.")]
+Strategy = Annotated[str | None, Option(help="Test under this strategy instead of the method's.")]
+Dataset = Annotated[str | None, Option(help="A dataset's name, or a folder of images.")]
+DataRoot = Annotated[Path | None, Option(help="The torchmeta root; else $SDKT_DATA_ROOT.")]
+Backbone = Annotated[str | None, Option(help="conv4, resnet12, mlp, timm:NAME or hf:NAME.")]
+Ways = Annotated[int | None, Option(help="Classes in a test task.")]
+Shots = Annotated[int | None, Option(help="Support items a class.")]
+Queries = Annotated[int | None, Option(help="Query items a class.")]
+Steps = Annotated[int | None, Option(help="Meta-training steps; 0 trains nothing.")]
+Episodes = Annotated[int | None, Option(help="Test episodes.")]
+Seed = Annotated[int | None, Option(help="Decides the starting weights and every episode.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
+Out = Annotated[Path, Option(help="The folder that run folders go into.")]
+TrackingUri = Annotated[str | None, Option(help="An MLflow URI; else SQLite beside the runs.")]
+NoTracking = Annotated[bool, Option("--no-tracking", help="Send nothing to MLflow.")]
+ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of keys and settings.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any key or setting; METHOD.KEY reaches one method."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """All the values that the user gave: the file, then the flags over it, then `--set`."""
+    from sdkt_plugin.config_file import parse_assignments, read_yaml
+
+    values = read_yaml(config_file) if config_file else {}
+    values |= {name: value for name, value in flags.items() if value is not None}
+    return values | parse_assignments(assignments or [])

@@ -1,0 +1,47 @@
+"""Printing to standard output: tables for people, JSON for programs."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sdkt_plugin.result import Result
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=1))
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "", text_columns: int = 1
+) -> None:
+    """Cells are plain text, never markup. The columns after `text_columns` are right-aligned."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for number, name in enumerate(header):
+        side = "left" if number < text_columns else "right"
+        table.add_column(Text(name), justify=side, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*map(Text, row))
+    if title:
+        print(title)
+    Console(width=None if sys.stdout.isatty() else 400).print(table)
+
+
+def print_results(results: Sequence["Result"], as_json: bool) -> None:
+    if as_json:
+        print_json({"results": [result.summary() for result in results]})
+        return
+    from sdkt_plugin.result_table import by_protocol, result_table
+
+    for title, group in by_protocol(results).items():
+        print_table(*result_table(group), title=title)
+        for note in dict.fromkeys(note for result in group for note in result.notes):
+            print(f"Note: {note}")
+    for run_dir in dict.fromkeys(result.run_dir for result in results):
+        print(f"Run folder: {run_dir}")

@@ -1,0 +1,126 @@
+"""A whole experiment: check it, meta-train, meta-test, and store it in a run folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sdkt_plugin import registry
+from sdkt_plugin.assembly import as_tested, build_backbone, build_dataset, resolve_device
+from sdkt_plugin.config import RunConfig, is_pretrained
+from sdkt_plugin.data.dataset import Dataset, SplitName
+from sdkt_plugin.evaluation import Evaluator
+from sdkt_plugin.progress import notice
+from sdkt_plugin.result import Result
+from sdkt_plugin.run_data import RunData
+from sdkt_plugin.run_folder import HISTORY, RunFolder, claim
+from sdkt_plugin.runs import Run, load_run, save_weights
+from sdkt_plugin.tester import Tester
+from sdkt_plugin.training import History, Observer, Trainer, training_protocol
+
+
+class Experiment:
+    """A config with its data and its untrained method. Making one checks that they all fit."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset | None = None) -> None:
+        self.config, self.device = config, resolve_device(config.device)
+        self._given_dataset = dataset
+        backbone = None
+        torch.manual_seed(config.seed)
+        if is_pretrained(config.backbone):
+            backbone = build_backbone(
+                config.backbone, image_size=config.image_size, finetune=config.finetune
+            ).to(self.device)
+        self.data = RunData(dataset or build_dataset(config, backbone), backbone)
+        problem = self.data.problem(config)
+        if backbone is None:
+            shape = self.data.input_shape()
+            torch.manual_seed(config.seed)  # Loading data may or may not have drawn numbers.
+            backbone = build_backbone(config.backbone, shape)
+        self.method = registry.methods.load(config.method)(backbone, problem, **config.settings)
+        self.method.to(self.device).bfloat16 = config.precision == "bfloat16"
+
+        protocols = {name: self.data.protocol(config, name) for name in ("test", "val")}  # type: ignore[arg-type]
+        if config.steps:
+            protocols["train"] = training_protocol(config, self.method)
+        self.notes = [n for name, p in protocols.items() for n in self.data.check(name, p)]  # type: ignore[arg-type]
+
+    def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
+        """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""
+        folder.create(self.config)
+        if folder.weights_path.exists():
+            return load_run(folder.path, self.config.device)
+        for note in self.notes:
+            notice(note)
+        history = History()
+        if self.config.steps:
+            try:
+                history = self.trainer().fit(self.validate, folder.checkpoint_path, observer)
+            finally:
+                self.data.save_features()
+        kept = {name: getattr(history, name) for name in ("rows", "best_step", "seconds")}
+        HISTORY.write_json(folder.history_path, kept)
+        save_weights(folder, self.method)  # Last, because it marks the training as finished.
+        folder.checkpoint_path.unlink(missing_ok=True)
+        return Run(folder, self.config, self.method.eval())
+
+    def trainer(self) -> Trainer:
+        data = self.data
+        return Trainer(self.method, self.config, data.dataset, data.split("train"), self.device)
+
+    def validate(self) -> dict[str, Any]:
+        """The metrics of the current weights on the validation episodes."""
+        config, evaluate = self.config, Evaluator(self.data.split("val"), self.device)
+        protocol = self.data.protocol(config, "val")
+        method = as_tested(self.method, config)
+        return evaluate(method, protocol, config.seed, config.val_episodes).metrics()
+
+    def run(self, out: Path | str = "runs", *, resume: bool = True, reuse: bool = False) -> Result:
+        """Train and test in a folder of its own under `out`; see `run`."""
+        with claim(Path(out), self.config, resume=resume, reuse=reuse) as folder:
+            if reuse and folder.config_path.exists() and (finished := folder.own_result()):
+                return finished
+            result = Tester(self.train(folder), dataset=self._given_dataset).test()
+            folder.add_result(result)
+            return result
+
+
+def run(
+    config: RunConfig,
+    out: Path | str = "runs",
+    *,
+    dataset: Dataset | None = None,
+    resume: bool = True,
+) -> Result:
+    """Meta-train and meta-test, in a new folder under `out`.
+
+    Args:
+        dataset: the object that was given to `configure`, if the dataset was one.
+        resume: go on with an interrupted run of the same config, if `out` holds one.
+    """
+    return Experiment(config, dataset).run(out, resume=resume)
+
+
+def evaluate(
+    run_dir: Path | str,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    split: SplitName = "test",
+    dataset: Dataset | None = None,
+) -> Result:
+    """Test a trained run again, with other test-time keys, and add the result to its folder."""
+    tester = open_tester(run_dir, changes, dataset)
+    result = tester.test(split=split)
+    tester.run.folder.add_result(result)
+    return result
+
+
+def open_tester(
+    run_dir: Path | str, changes: Mapping[str, Any] | None = None, dataset: Dataset | None = None
+) -> Tester:
+    """A tester for a stored run, on the best device here unless `changes` names one."""
+    changes = {"device": "auto", **(changes or {})}
+    if dataset is not None:
+        changes["dataset"] = dataset
+    return Tester(load_run(run_dir, str(changes["device"])), changes, dataset)

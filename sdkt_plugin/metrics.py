@@ -1,0 +1,79 @@
+"""Figures of merit, from the pooled predictions of many episodes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_BINS = 15
+_COVERAGE_POINTS = 20
+Z95 = 1.959964
+
+
+def interval95(per_episode: Tensor) -> float:
+    """The half-width of the 95% interval of a mean over episodes; zero for a single one."""
+    if len(per_episode) < 2:
+        return 0.0
+    return Z95 * float(per_episode.double().std()) / math.sqrt(len(per_episode))
+
+
+def classification(log_probabilities: Tensor, labels: Tensor) -> dict[str, Any]:
+    """Metrics and curves of log-probabilities `(episodes, queries, classes)`."""
+    log_confidence, predicted = log_probabilities.double().max(-1)
+    correct = (predicted == labels).double()
+    per_episode = correct.mean(1)
+    reliability = _reliability(log_confidence.exp().flatten(), correct.flatten())
+    surest_first = correct.flatten()[log_confidence.flatten().argsort(descending=True, stable=True)]
+    shares = [point / _COVERAGE_POINTS for point in range(1, _COVERAGE_POINTS + 1)]
+    return {
+        "accuracy": float(per_episode.mean()),
+        "accuracy_ci95": interval95(per_episode),
+        "nll": -float(log_probabilities.gather(-1, labels[..., None]).mean()),
+        "ece": sum(share * abs(stated - right) for stated, right, share in reliability),
+        "curves": {
+            "per_episode": per_episode.tolist(),
+            "reliability": reliability,
+            "coverage": [
+                [share, float(surest_first[: math.ceil(share * len(surest_first))].mean())]
+                for share in shares
+            ],
+        },
+    }
+
+
+def regression(mean: Tensor, variance: Tensor | None, targets: Tensor) -> dict[str, Any]:
+    """Metrics of a Gaussian prediction `(episodes, queries, outputs)`, against noisy targets."""
+    squared = (mean.double() - targets.view_as(mean)).square()
+    per_episode = squared.mean((1, 2))
+    metrics = {
+        "mse": float(per_episode.mean()),
+        "mse_ci95": interval95(per_episode),
+        "curves": {"per_episode": per_episode.tolist()},
+    }
+    if variance is not None:
+        metrics["nll"] = float((squared / variance + (2 * math.pi * variance).log()).mean() / 2)
+        metrics["coverage95"] = float((squared <= Z95**2 * variance).double().mean())
+    return metrics
+
+
+def auroc(insiders: Tensor, outsiders: Tensor) -> float:
+    """How well a score separates outsiders from insiders, as a mean over episodes (axis 0).
+
+    It is the chance that an outsider scores higher than an insider of the same episode.
+    """
+    ranked, outsiders = insiders.sort(1).values, outsiders.contiguous()
+    below = torch.searchsorted(ranked, outsiders) + torch.searchsorted(
+        ranked, outsiders, right=True
+    )
+    return float(below.double().mean()) / (2 * insiders.shape[1])
+
+
+def _reliability(confidence: Tensor, correct: Tensor) -> list[list[float]]:
+    """Mean confidence, accuracy and share of the queries, for each occupied bin of equal width."""
+    bins = (confidence * _BINS).long().clamp_max(_BINS - 1)
+    members = (bins == number for number in bins.unique())
+    return [
+        [float(confidence[m].mean()), float(correct[m].mean()), float(m.double().mean())]
+        for m in members
+    ]

@@ -1,0 +1,89 @@
+"""Everything with a name, found through entry points and imported only when it is asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from sdkt_plugin.errors import SdktError, suggest
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One registered name. `problem` says why it cannot be used, if it cannot."""
+
+    name: str
+    package: str
+    summary: str
+    problem: str | None
+
+
+class Registry:
+    """One entry-point group, whose members are subclasses of `base` (given as `module:Class`)."""
+
+    def __init__(self, kind: str, group: str, base: str) -> None:
+        self.kind = kind
+        self.group = group
+        self._base = EntryPoint(kind, base, group)
+
+    @cached_property
+    def _entries(self) -> dict[str, list[EntryPoint]]:
+        entries: dict[str, list[EntryPoint]] = {}
+        for entry in entry_points(group=self.group):
+            entries.setdefault(entry.name, []).append(entry)
+        return entries
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def names(self) -> list[str]:
+        return sorted(self._entries)
+
+    def name_of(self, member: type | None) -> str | None:
+        """The name under which a class is registered, if it is. This imports nothing."""
+        path = member and f"{member.__module__}:{member.__qualname__}"
+        return next((n for n, entries in self._entries.items() if entries[0].value == path), None)
+
+    def load(self, name: str) -> Any:
+        """Import the class that is registered as `name`."""
+        if name not in self:
+            raise SdktError(f"unknown {self.kind} {name!r}; {suggest(name, self._entries)}")
+        if len(self._entries[name]) > 1:
+            raise SdktError(
+                f"the {self.kind} {name!r} is registered by {self._packages(name)}; "
+                "uninstall one, or rename its entry point"
+            )
+        broken = f"the {self.kind} {name!r} of {self._packages(name)} is broken"
+        try:
+            loaded = self._entries[name][0].load()
+        except (Exception, SystemExit) as error:  # Importing a plugin runs anybody's code.
+            raise SdktError(
+                f"{broken} ({type(error).__name__}: {error}); repair or uninstall that package"
+            ) from error
+        base = self._base.load()
+        if not (isinstance(loaded, type) and issubclass(loaded, base)):
+            raise SdktError(f"{broken}; its entry point must name a subclass of {base.__name__}")
+        return loaded
+
+    def describe(self) -> list[Listing]:
+        """Load every member, and report those that fail instead of raising."""
+        listings = []
+        for name in self.names():
+            try:
+                summary, problem = (self.load(name).__doc__ or "").strip().split("\n")[0], None
+            except SdktError as error:
+                summary, problem = "", str(error)
+            listings.append(Listing(name, self._packages(name), summary, problem))
+        return listings
+
+    def _packages(self, name: str) -> str:
+        return " and ".join(sorted(e.dist.name if e.dist else e.value for e in self._entries[name]))
+
+
+methods = Registry("method", "sdkt.methods", "sdkt_plugin.method:Method")
+strategies = Registry("strategy", "sdkt.strategies", "sdkt_plugin.strategies.strategy:Strategy")
+datasets = Registry("dataset", "sdkt.datasets", "sdkt_plugin.data.dataset:Dataset")
+backbones = Registry("backbone", "sdkt.backbones", "sdkt_plugin.backbones.backbone:Backbone")
+kernels = Registry("kernel", "sdkt.kernels", "gpytorch.kernels:Kernel")
+
+ALL = (methods, strategies, datasets, backbones, kernels)

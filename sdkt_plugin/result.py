@@ -1,0 +1,78 @@
+"""The record of one meta-test."""
+
+import uuid
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+_CLASS_METRICS = ("accuracy", "accuracy_ci95", "ece", "temperature")
+_OUTSIDER_METRICS = ("auroc", "auroc_probability", "auroc_variance")
+_REGRESSION_METRICS = ("mse", "mse_ci95", "coverage95")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What was tested, and how it did. Accuracies run from 0 to 1.
+
+    Attributes:
+        support_vectors: the mean number of distinct support items that a prediction reads.
+        support_vectors_per_head: the mean for one one-versus-rest head, as in the paper's tables.
+        classes: how many classes of the split are large enough for the protocol.
+        auroc: how well `Prediction.novelty` flags queries from classes outside the episode;
+            `auroc_probability` and `auroc_variance` are the same for those two instead.
+        tuned: the settings that `tune=true` chose on validation classes.
+        config: the whole config of this test.
+        curves: `per_episode` accuracy or MSE; `reliability` rows of confidence, accuracy and
+            share; `coverage` rows of the share answered and the accuracy on it.
+    """
+
+    method: str
+    strategy: str | None
+    backend: str | None
+    backbone: str
+    dataset: str
+    split: str
+    ways: int
+    shots: int
+    queries: int
+    seed: int
+    transductive: bool
+    episodes: int
+    classes: int | None
+    accuracy: float | None = None
+    accuracy_ci95: float | None = None
+    nll: float | None = None
+    ece: float | None = None
+    temperature: float | None = None
+    auroc: float | None = None
+    auroc_probability: float | None = None
+    auroc_variance: float | None = None
+    mse: float | None = None
+    mse_ci95: float | None = None
+    coverage95: float | None = None
+    support_size: int
+    support_vectors: float | None
+    support_vectors_per_head: float | None
+    train_seconds: float
+    test_seconds: float
+    run_dir: str
+    tuned: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    config: dict[str, Any]
+    curves: dict[str, Any] = field(default_factory=dict, repr=False)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def regression(self) -> bool:
+        return self.mse is not None
+
+    @property
+    def label(self) -> str:
+        """The method, with its preset and any strategy that replaced its own."""
+        preset, strategy = self.config.get("preset"), self.config.get("strategy")
+        name = f"{self.method} ({preset})" if preset else self.method
+        return f"{name} + {strategy}" if strategy else name
+
+    def summary(self) -> dict[str, Any]:
+        """The result as `--json` prints it: no curves, and only its own kind's metrics."""
+        other = _CLASS_METRICS + _OUTSIDER_METRICS if self.regression else _REGRESSION_METRICS
+        return {k: v for k, v in asdict(self).items() if k != "curves" and k not in other}

@@ -1,0 +1,1 @@
+"""Adaptation strategies: each turns the features of a support set into a kernel head."""

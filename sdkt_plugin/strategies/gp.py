@@ -1,0 +1,59 @@
+"""The exact Gaussian process, which keeps every support item."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from linear_operator.utils.cholesky import psd_safe_cholesky
+from torch import Tensor
+
+from sdkt_plugin.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.settings import PositiveFloat
+from sdkt_plugin.strategies.strategy import KernelStrategy, Support
+
+
+class ExactGP(KernelStrategy):
+    """The exact Gaussian process of DKT, with a constant mean of maximum likelihood."""
+
+    @dataclass(frozen=True)
+    class Settings(KernelStrategy.Settings):
+        noise: PositiveFloat = 0.1
+        intercept: bool = True
+
+    regression = True
+    search_space: ClassVar[Mapping[str, Any]] = {"noise": {"loguniform": [0.01, 3.0]}}
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "noise": (0.1, 0.03, 0.3, 1.0, 3.0, 10.0),
+        "centre": (False, True),
+    }
+
+    def solve(self, support: Support) -> KernelHead:
+        tasks, items, _ = support.targets.shape
+        precision = self._precision(support.matrix)
+        weights, intercept = self._regress(precision, support.targets)
+        index = torch.arange(items, device=weights.device).expand(tasks, items)
+        return support.head(index, weights, intercept, self._uncertainty(precision, intercept))
+
+    def _precision(self, covariance: Tensor) -> Tensor:
+        """The inverse of `covariance + noise * I`."""
+        noisy = covariance.clone()
+        noisy.diagonal(dim1=1, dim2=2).add_(self.settings.noise)
+        return torch.cholesky_inverse(psd_safe_cholesky(noisy))
+
+    def _regress(self, precision: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """`precision @ (targets - mean)` and that mean, by generalised least squares."""
+        mean = torch.zeros_like(targets[:, :1])
+        if self.settings.intercept:
+            influence = precision.sum(1, keepdim=True)
+            mean = influence @ targets / influence.sum(2, keepdim=True)
+        return precision @ (targets - mean), mean[:, 0]
+
+    def _uncertainty(self, explained: Tensor, intercept: Tensor) -> Uncertainty:
+        """The variance `noise + k(x, x) - k' explained k`."""
+        return Uncertainty(
+            base=torch.full_like(intercept, self.settings.noise),
+            form=-explained[:, None],
+            offset=torch.zeros_like(explained[:, 0]),
+            function_space=True,
+        )

@@ -1,0 +1,131 @@
+"""Strategies that pick their vectors first, then fit the weights on all the labels."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sdkt_plugin import rvm
+from sdkt_plugin.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.settings import NonNegativeInt, PositiveInt
+from sdkt_plugin.strategies.strategy import KernelStrategy, Support
+
+_MIN_NOISE = 1e-6
+
+
+class SubsetStrategy(KernelStrategy):
+    """Bayesian ridge regression on the columns that `choose` picks.
+
+    Its prior precision and noise maximise the evidence, as an RVM's do, so two such strategies
+    differ from each other and from the RVM in the choice of vectors alone.
+    """
+
+    @dataclass(frozen=True)
+    class Settings(KernelStrategy.Settings):
+        centre: bool = True
+        max_vectors: PositiveInt = 15
+
+    regression = True
+    search_space: ClassVar[Mapping[str, Any]] = {"max_vectors": {"choice": [5, 10, 15, 25, 50]}}
+
+    @abstractmethod
+    def choose(self, support: Support) -> Tensor:
+        """Positions in the support set, `(tasks, m)`, padded with -1."""
+
+    def solve(self, support: Support) -> KernelHead:
+        index = self.choose(support)
+        columns = support.columns(index)
+        alpha, noise = _ridge_by_evidence(columns, support.targets)
+        # A finite alpha for every column, padding too, keeps the posterior aligned with `index`.
+        fit = rvm.fit_weights(columns, support.targets, alpha, noise, intercept=True)
+        posterior = fit.posterior
+        uncertainty = Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre)
+        return support.head(index, posterior.weights, fit.intercept, uncertainty)
+
+
+class RandomSubset(SubsetStrategy):
+    """Support vectors drawn at random, evenly from the classes."""
+
+    @dataclass(frozen=True)
+    class Settings(SubsetStrategy.Settings):
+        subset_seed: NonNegativeInt = 0
+
+    exemptions: ClassVar[Mapping[str, str]] = {"support-order": "the subset is drawn by position"}
+
+    def choose(self, support: Support) -> Tensor:
+        classes = _classes(support)
+        draw = np.random.RandomState(self.settings.subset_seed).permutation(classes.shape[1])
+        shuffled = torch.from_numpy(draw).to(classes.device)
+        members = torch.nn.functional.one_hot(classes[:, shuffled])
+        turn = (members.cumsum(1) * members).sum(-1)
+        return shuffled[turn.argsort(dim=1, stable=True)[:, : self.settings.max_vectors]]
+
+
+class KMedoids(SubsetStrategy):
+    """The medoids of each class under the kernel's distance, found by greedy build and swaps."""
+
+    def choose(self, support: Support) -> Tensor:
+        diagonal = support.matrix.diagonal(dim1=1, dim2=2)
+        distance = (diagonal[:, None] + diagonal[..., None] - 2 * support.matrix).clamp_min(0)
+        classes = _classes(support)
+        # Other classes are further than anything, so every class gets a medoid if it can.
+        far = distance.amax((1, 2), keepdim=True) * distance.shape[1] + 1
+        distance = torch.where(classes[:, None] == classes[..., None], distance, far)
+        budget = min(self.settings.max_vectors, distance.shape[1])
+        medoids = [_medoids(task, budget) for task in distance.cpu().numpy()]
+        return torch.tensor(medoids, device=distance.device)
+
+
+def _medoids(distance: np.ndarray, budget: int) -> list[int]:
+    def best_addition(others: list[int]) -> tuple[int, np.ndarray]:
+        nearest = distance[others].min(0, initial=np.inf)
+        cost = np.minimum(distance, nearest).sum(1)
+        cost[others] = np.inf
+        # Two members of a pair tie exactly; the more central one wins whatever their order.
+        tied = np.flatnonzero(cost <= cost.min() * (1 + 1e-9))
+        return int(tied[centrality[tied].argmin()]), cost
+
+    centrality = distance.sum(1)
+    medoids: list[int] = []
+    for _ in range(budget):
+        medoids.append(best_addition(medoids)[0])
+    improved = True
+    while improved:
+        improved = False
+        for slot, current in enumerate(medoids):
+            better, cost = best_addition(medoids[:slot] + medoids[slot + 1 :])
+            if cost[better] < cost[current] * (1 - 1e-9):
+                medoids[slot], improved = better, True
+    return medoids
+
+
+def _classes(support: Support) -> Tensor:
+    """Each item's label; in regression, all items are of one class."""
+    if support.ways is None:
+        return torch.zeros_like(support.targets[..., 0], dtype=torch.long)
+    return (support.targets[..., 0] > 0).long() if support.ways == 2 else support.targets.argmax(-1)
+
+
+def _ridge_by_evidence(columns: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Alpha `(tasks, m, 1)` and noise `(tasks, heads)` for one prior precision on unit columns."""
+    columns = columns - columns.mean(1, keepdim=True)
+    targets = targets - targets.mean(1, keepdim=True)
+    observations = max(targets.shape[1] - 1, 1)
+    norms = columns.norm(dim=1, keepdim=True)
+    norms = torch.where(norms > 1e-10, norms, 1)
+    basis, singular, _ = torch.linalg.svd(columns / norms, full_matrices=False)
+
+    # Given the ratio of the weights' prior variance to the noise, the best noise is closed-form.
+    ratios = torch.logspace(-2, 8, 41, dtype=columns.dtype, device=columns.device)
+    signal = ratios[:, None] * singular[:, None].square()
+    projected = (basis.mT @ targets).square().mean(-1)[:, None]
+    total = targets.square().sum(1).mean(-1, keepdim=True)
+    residual = total - (projected * signal / (1 + signal)).sum(-1)
+    noises = (residual / observations).clamp_min(_MIN_NOISE)
+    best = (observations * noises.log() + signal.log1p().sum(-1)).argmin(1, keepdim=True)
+    noise = noises.gather(1, best)
+    return norms.mT.square() / (ratios[best] * noise)[..., None], noise.expand_as(targets[:, 0])
