@@ -1,0 +1,199 @@
+"""Records into MLflow, and results back out. This is the only module that imports MLflow."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from filelock import FileLock
+
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.result import Result
+from sdkt_plugin.run_folder import RESULT
+from sdkt_plugin.settings import validate
+from sdkt_plugin.storage import atomic_path, cache_dir, fingerprint
+from sdkt_plugin.tracking.location import Location, sqlite_uri
+from sdkt_plugin.tracking.record import Record
+
+# MLflow reads these as it is imported. Retries are few because folders can be sent again later.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+
+_KEY, _DIGEST, _STATUS, _RESULT = "sdkt.key", "sdkt.digest", "sdkt.status", "sdkt.result."
+_PARENT = "mlflow.parentRunId"
+# MLflow has one state for both kinds of early end; the tag `sdkt.status` tells them apart.
+_STATES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "stopped": "KILLED",
+    "interrupted": "KILLED",
+}
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A run as it is read back. `results` is by split, and `parent` is a run's `id`."""
+
+    id: str
+    name: str
+    parent: str | None
+    status: str
+    tags: Mapping[str, str]
+    results: Mapping[str, Result]
+
+
+class Store:
+    """A connection to one experiment. Whatever goes wrong with it is raised."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        location.probe()
+        if database := location.database:
+            self._lock = FileLock(database.with_name(f".{database.name}.lock"))
+            if not _is_created(database):
+                self._create(database)
+        else:
+            self._lock = FileLock(cache_dir() / "locks" / fingerprint(location.uri))
+        self._client = MlflowClient(location.uri)
+        self._experiment_id: str | None = None
+
+    def send(self, record: Record, parent: str | None = None) -> int:
+        """Bring the runs of a record and its children up to date, and count those that changed."""
+        # Under the lock, because MLflow cannot look for a run and create it in one step.
+        with self._lock:
+            run = self._find(record.key) or self._start(record)
+            if run.info.lifecycle_stage != "active":  # Somebody deleted it, and meant to.
+                return 0
+            if parent and run.data.tags.get(_PARENT) != parent:
+                self._client.set_tag(run.info.run_id, _PARENT, parent)
+            changed = run.data.tags.get(_DIGEST) != record.digest()
+            if changed:
+                self._update(run, record)
+        return changed + sum(self.send(child, run.info.run_id) for child in record.children)
+
+    def attach(self, run_id: str, folder: Path, name: str) -> None:
+        """Store a folder's files with a run, under `name`."""
+        self._client.log_artifacts(run_id, str(folder), name)
+
+    def experiments(self) -> list[str]:
+        return [experiment.name for experiment in self._client.search_experiments()]
+
+    def runs(self) -> Iterator[Logged]:
+        """The experiment's runs that this package made, oldest first."""
+        page, order = None, ["attributes.start_time ASC"]
+        while page is None or page.token:
+            page = self._client.search_runs(
+                [self._experiment()], order_by=order, page_token=page.token if page else None
+            )
+            yield from (_read(run) for run in page if _STATUS in run.data.tags)
+
+    def _create(self, database: Path) -> None:
+        """Migrate a scratch file: a race or a kill in mid-migration breaks a store for good."""
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        logging.getLogger("alembic").setLevel(logging.WARNING)
+        with self._lock:
+            if not _is_created(database):
+                with atomic_path(database) as scratch:
+                    SqlAlchemyStore(sqlite_uri(scratch), _artifacts(database)).engine.dispose()
+
+    def _experiment(self) -> str:
+        if self._experiment_id is None:
+            name, database = self.location.experiment, self.location.database
+            found = self._client.get_experiment_by_name(name)
+            if found and found.lifecycle_stage != "active":
+                raise SdktError(
+                    f"the experiment {name!r} was deleted; restore it, or name another in "
+                    "MLFLOW_EXPERIMENT_NAME"
+                )
+            self._experiment_id = (
+                found.experiment_id
+                if found
+                else self._client.create_experiment(name, database and _artifacts(database))
+            )
+        return self._experiment_id
+
+    def _find(self, key: str) -> Any:
+        wanted = f"tags.`{_KEY}` = '{key}'"
+        found = self._client.search_runs([self._experiment()], wanted, ViewType.ALL, max_results=1)
+        return found[0] if found else None
+
+    def _start(self, record: Record) -> Any:
+        tags = {_KEY: record.key}
+        return self._client.create_run(self._experiment(), tags=tags, run_name=record.name)
+
+    def _update(self, run: Any, record: Record) -> None:
+        client, run_id, now = self._client, run.info.run_id, int(time.time() * 1000)
+        tags = {**record.tags, _STATUS: record.status}
+        tags |= {_RESULT + result.split: _brief(result) for result in record.results}
+        metrics = [
+            Metric(name, value, now, 0)
+            for name, value in record.metrics.items()
+            if run.data.metrics.get(name) != value
+        ]
+        if record.curves:
+            logged = {point.step for point in client.get_metric_history(run_id, "train_loss")}
+            metrics += [
+                Metric(name, value, now, int(row["step"]))
+                for row in record.curves
+                if row["step"] not in logged
+                for name, value in row.items()
+                if name != "step"
+            ]
+        params = [Param(k, str(v)) for k, v in record.params.items() if k not in run.data.params]
+        client.log_batch(run_id, metrics, params, [RunTag(k, str(v)) for k, v in tags.items()])
+        self._upload(run_id, record)
+        if record.status == "running":
+            client.update_run(run_id, _STATES[record.status])
+        else:
+            client.set_terminated(run_id, _STATES[record.status])
+        client.set_tag(run_id, _DIGEST, record.digest())  # Last: it says that all the rest arrived.
+
+    def _upload(self, run_id: str, record: Record) -> None:
+        with TemporaryDirectory() as scratch:
+            written = [Path(scratch, f"{result.split}_result.json") for result in record.results]
+            for path, result in zip(written, record.results, strict=True):
+                RESULT.write_json(path, asdict(result))
+            for path in (*written, *record.files):
+                if path.is_dir():
+                    self.attach(run_id, path, path.name)
+                else:
+                    self._client.log_artifact(run_id, str(path))
+
+
+def _is_created(database: Path) -> bool:
+    return database.exists() and database.stat().st_size > 0
+
+
+def _artifacts(database: Path) -> str:
+    """Beside the store. MLflow's default is under whichever folder happens to be current."""
+    return (database.parent / "mlartifacts").as_uri()
+
+
+def _brief(result: Result) -> str:
+    """A result that fits in a tag, so that one query reads a whole experiment."""
+    return json.dumps(replace(result, notes=[]).summary())
+
+
+def _read(run: Any) -> Logged:
+    tags, owner = run.data.tags, f"the MLflow run {run.info.run_id}"
+    results = {
+        name.removeprefix(_RESULT): validate(Result, json.loads(text), owner)
+        for name, text in tags.items()
+        if name.startswith(_RESULT)
+    }
+    return Logged(
+        run.info.run_id, run.info.run_name, tags.get(_PARENT), tags[_STATUS], tags, results
+    )

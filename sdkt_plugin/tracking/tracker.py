@@ -1,0 +1,123 @@
+"""Tracking that never gets in the way: when the store fails, the work goes on."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sdkt_plugin.errors import SdktError, SdktWarning
+from sdkt_plugin.result import Result
+from sdkt_plugin.tracking.record import Record, group_record, result_record
+
+if TYPE_CHECKING:
+    from sdkt_plugin.tracking.location import Location
+    from sdkt_plugin.tracking.store import Store
+
+_SECONDS_BETWEEN_ATTEMPTS = 30
+
+
+class Tracker:
+    """Sends results to MLflow, each to one run however often it is sent.
+
+    Example:
+        >>> Tracker.open(None, Path("runs")).log_result(run(configure(), "runs"))
+    """
+
+    def __init__(self, location: "Location | None", out: Path) -> None:
+        self.location, self._out = location, out
+        self._store: Store | None = None
+        self._failed_at: float | None = None
+
+    @classmethod
+    def open(
+        cls, uri: str | None, out: Path, enabled: bool = True, experiment: str | None = None
+    ) -> "Tracker":
+        """A tracker for `uri`, else for `MLFLOW_TRACKING_URI`, else for SQLite under `out`.
+
+        Args:
+            enabled: if false, the tracker does nothing and needs no MLflow.
+            experiment: its name; else `MLFLOW_EXPERIMENT_NAME`, else `sdkt`.
+        """
+        if not enabled:
+            return cls(None, out)
+        location = locate(uri, out, experiment)
+        tracker = cls(location, out)
+        with tracker._tolerating():
+            location.probe()
+        return tracker
+
+    def log_result(self, result: Result, artifacts: Sequence[Path] = ()) -> None:
+        """One run, with params, curves, metrics and versions. A later call adds artifacts."""
+        if self.location:
+            self.send(result_record(result, artifacts))
+
+    def log_group(
+        self, name: str, results: Sequence[Result], artifacts: Sequence[Path] = ()
+    ) -> None:
+        """A parent run that holds `artifacts`, with one child a result."""
+        if self.location:
+            self.send(group_record(name, results, artifacts))
+
+    def send(self, record: Record, *, insist: bool = True) -> bool:
+        """Send a record, and say whether it arrived. Only `insist` retries a recent failure."""
+        failed_at = self._failed_at
+        resting = failed_at and time.monotonic() - failed_at < _SECONDS_BETWEEN_ATTEMPTS
+        if self.location is None or (resting and not insist):
+            return False
+        from sdkt_plugin.tracking.store import Store
+
+        with self._tolerating():
+            self._store = self._store or Store(self.location)
+            self._store.send(record)
+            self._failed_at = None
+        return self._failed_at is None
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Stores and their plugins raise anything at all.
+            if self._failed_at is None:
+                message = (
+                    f"cannot log to MLflow at {self.location} ({cause(error)}); nothing is lost: "
+                    f"send it later with sdkt sync {self._out}"
+                )
+                warnings.warn(message, SdktWarning, stacklevel=4)
+            self._store, self._failed_at = None, time.monotonic()
+
+
+def locate(uri: str | None, out: Path, experiment: str | None = None) -> "Location":
+    """The store to use, or an error if MLflow is missing or the URI is malformed."""
+    try:
+        from sdkt_plugin.tracking import store  # noqa: F401
+        from sdkt_plugin.tracking.location import Location
+    except ImportError as error:
+        raise SdktError(
+            f"tracking needs MLflow ({error}); pip install mlflow, or pass --no-tracking"
+        ) from error
+    return Location.choose(uri, out, experiment)
+
+
+@contextmanager
+def connected(location: "Location") -> Iterator["Store"]:
+    """The store, for a command that cannot do without it: its failures are errors."""
+    from sdkt_plugin.tracking.store import Store
+
+    try:
+        yield Store(location)
+    except SdktError:
+        raise
+    except Exception as error:
+        raise SdktError(
+            f"cannot use MLflow at {location} ({cause(error)}); check --tracking-uri and the store"
+        ) from error
+
+
+def cause(error: BaseException) -> str:
+    """The innermost reason, such as `Connection refused`, in a few words."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    words = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(words.split())[:160]
