@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sdkt_plugin.cli.options import DataRoot, Json
 from sdkt_plugin.errors import SdktError
 
 app = typer.Typer(help="Get datasets ready for use.", no_args_is_help=True)
@@ -15,7 +16,7 @@ app = typer.Typer(help="Get datasets ready for use.", no_args_is_help=True)
 def prepare(
     name: Annotated[str, typer.Argument(help="A dataset, as `sdkt list` names it.")],
     # An option takes one value, so the further paths of `--from a b` arrive as arguments.
-    more_sources: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_sources: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
     sources: Annotated[
         list[Path] | None,
         typer.Option(
@@ -24,11 +25,8 @@ def prepare(
             help="Archives, pickles or folders to convert. Without them, it is downloaded.",
         ),
     ] = None,
-    data_root: Annotated[
-        Path | None,
-        typer.Option(help="The torchmeta root. By default SDKT_DATA_ROOT, or your data folder."),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    data_root: DataRoot = None,
+    as_json: Json = False,
 ) -> None:
     """Download a dataset, or convert the copy that you have, into torchmeta's layout."""
     from sdkt_plugin import registry

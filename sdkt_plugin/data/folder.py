@@ -63,14 +63,7 @@ class FolderDataset(Dataset):
                 f"{self.root} has {count} {split} classes, and a split needs two; give it six "
                 "classes or more, or subfolders train, val and test with two each"
             )
-        files = [
-            [
-                str(image.path.absolute()),
-                image.label,
-                os.path.exists(image.path) and file_stamp(image.path),
-            ]
-            for image in images
-        ]
+        files = [[str(each.path.absolute()), each.label, _stamp(each.path)] for each in images]
         key = [self.image_size, self.skip_unreadable, files]
         name = f"folder-{split}-{self.image_size}px"
         return cached_split(name, key, lambda: self._decode(split, images))
@@ -110,6 +103,11 @@ class FolderDataset(Dataset):
             labels.append(number[image.label])
         classes = torch.tensor(labels, dtype=torch.long)
         return ClassSplit(split, items[: len(labels)], classes, list(number))
+
+
+def _stamp(path: Path) -> list[int] | None:
+    """None for a broken link, which decoding reports along with the other unreadable files."""
+    return file_stamp(path) if os.path.exists(path) else None
 
 
 def _labels(images: _Images) -> set[str]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -55,7 +56,10 @@ def read_image(path: PurePath, content: IO[bytes] | None = None) -> Image.Image:
         with _open(content or Path(path)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _to_rgb(ImageOps.exif_transpose(image) or image)
+            image.load()
+            with suppress(Exception):  # Editors leave broken EXIF blocks in sound pictures.
+                ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
     except Exception as error:  # Pillow's decoders raise all sorts on damaged input.
         reason = _describe(error)
         raise UnreadableImagesError(

@@ -50,9 +50,8 @@ def read_sources(sources: Iterable[Path]) -> Iterator[SourceFile]:
         own_name = source.resolve().name if source.name in ("", "..") else source.name
         for file in files:
             path = PurePosixPath(own_name, *file.relative_to(source).parts)
-            if file.name.lower().endswith(_ARCHIVE_SUFFIXES) or (
-                file == source and (zipfile.is_zipfile(file) or file.suffix.lower() == ".gz")
-            ):
+            # wget keeps a link's query, as in `images.zip?download=1`.
+            if file.name.lower().partition("?")[0].endswith(_ARCHIVE_SUFFIXES):
                 yield from _read_archive(file, path)
             else:
                 yield SourceFile(path, partial(_guarded, file, file.read_bytes))

@@ -1,5 +1,6 @@
 """Any torchmeta class dataset, decoded once into a tensor that episodes are drawn from by index."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -45,13 +46,12 @@ def decode_classes(classes: Any, split: str, image_size: int | None) -> ClassSpl
     """Read every item of a torchmeta `ClassDataset`."""
     members = [classes[label] for label in range(len(classes))]
     sizes = torch.tensor([len(member) for member in members], dtype=torch.long)
-    positions = [(member, index) for member in members for index in range(len(member))]
-    if not positions:
+    if not (total := int(sizes.sum())):
         raise SdktError(f"the {split} split holds no items; check the dataset's root")
-    first = _to_tensor(positions[0][0][0][0], image_size)
-    items = first.new_empty((len(positions), *first.shape))
-    for row, (member, index) in enumerate(track(positions, f"Decoding the {split} split")):
-        item = _to_tensor(member[index][0], image_size)
+    decoded = (_to_tensor(each[i][0], image_size) for each in members for i in range(len(each)))
+    first = next(decoded)
+    items = first.new_empty((total, *first.shape))
+    for row, item in enumerate(track(chain([first], decoded), f"Decoding {split}", total)):
         if item.shape != first.shape:
             raise SdktError(
                 f"the {split} split has items of shapes {tuple(first.shape)} and "

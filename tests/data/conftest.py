@@ -1,0 +1,176 @@
+"""Small datasets in the real layouts, and a web server on loopback to fetch them from."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import tarfile
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from PIL import Image
+
+Files = Mapping[str, bytes]
+
+
+class Make:
+    """Builders of test files. A picture is noise, and the same for the same seed."""
+
+    @staticmethod
+    def pixels(seed: int, height: int = 12, width: int | None = None) -> np.ndarray:
+        return np.random.default_rng(seed).integers(0, 256, (height, width or height, 3), np.uint8)
+
+    @staticmethod
+    def encoded(image: np.ndarray | Image.Image, kind: str = "PNG", **options: Any) -> bytes:
+        buffer = io.BytesIO()
+        picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        picture.save(buffer, kind, **options)
+        return buffer.getvalue()
+
+    @classmethod
+    def png(cls, seed: int, size: int = 12) -> bytes:
+        return cls.encoded(cls.pixels(seed, size))
+
+    @staticmethod
+    def folder(path: Path, files: Files) -> Path:
+        for name, content in files.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(content)
+        return path
+
+    @staticmethod
+    def archive(path: Path, files: Files) -> Path:
+        """A zip, a tar or a gzipped tar, as the suffix says."""
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(path, "w") as zipped:
+                for name, content in files.items():
+                    zipped.writestr(name, content)
+            return path
+        with (
+            tarfile.open(path, "w") if path.suffix == ".tar" else tarfile.open(path, "w:gz") as tar
+        ):
+            for name, content in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                tar.addfile(member, io.BytesIO(content))
+        return path
+
+
+@pytest.fixture(scope="session")
+def make() -> type[Make]:
+    return Make
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """A cold cache for every test."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("SDKT_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def root(tmp_path: Path) -> Path:
+    return tmp_path / "root"
+
+
+@pytest.fixture(scope="session")
+def real_data() -> Path:
+    if not os.environ.get("SDKT_TEST_DATA"):
+        pytest.skip("SDKT_TEST_DATA does not name a folder with the Omniglot and miniImageNet zips")
+    return Path(os.environ["SDKT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_classes() -> dict[str, dict[str, np.ndarray]]:
+    """The pixels of a miniImageNet with two classes of three images a split."""
+    return {
+        split: {
+            f"n{s}{c}": np.stack([Make.pixels(100 * s + 10 * c + i, 84) for i in range(3)])
+            for c in range(2)
+        }
+        for s, split in enumerate(("train", "val", "test"))
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_pickles(tiny_classes: dict[str, dict[str, np.ndarray]]) -> Files:
+    """`tiny_classes` as Ren et al. pickled the dataset."""
+    return {
+        f"mini-imagenet-cache-{split}.pkl": pickle.dumps(
+            {
+                "image_data": np.concatenate(list(classes.values())),
+                "class_dict": dict(zip(classes, ([0, 1, 2], [3, 4, 5]), strict=True)),
+            },
+            protocol=2,
+        )
+        for split, classes in tiny_classes.items()
+    }
+
+
+@pytest.fixture
+def fork() -> Iterator[Callable[[Callable[[], object]], BaseProcess]]:
+    """Start a function in a process of its own, without paying for the imports again."""
+    children: list[BaseProcess] = []
+
+    def start(work: Callable[[], object]) -> BaseProcess:
+        children.append(multiprocessing.get_context("fork").Process(target=work))
+        children[-1].start()
+        return children[-1]
+
+    yield start
+    for child in children:
+        child.kill()
+        child.join()
+
+
+class Site(HTTPServer):
+    """Serves `files`. Its other attributes make it misbehave as real servers do."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files: dict[str, bytes] = {}
+        self.content_type = "application/octet-stream"
+        self.hangs_up_after: int | None = None
+        self.resumes = True
+        self.ranges_asked: list[str | None] = []
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Site
+
+    def do_GET(self) -> None:
+        site, asked = self.server, self.headers["Range"]
+        site.ranges_asked.append(asked)
+        if (content := site.files.get(self.path[1:])) is None:
+            return self.send_error(404)
+        start = int(asked.removeprefix("bytes=")[:-1]) if asked and site.resumes else 0
+        if start >= len(content):
+            self.send_response(416)
+            self.send_header("Content-Range", f"bytes */{len(content)}")
+        else:
+            self.send_response(206 if start else 200)
+        self.send_header("Content-Type", site.content_type)
+        self.send_header("Content-Length", str(len(content[start:])))
+        self.end_headers()
+        self.wfile.write(content[start:][: site.hangs_up_after])
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+@pytest.fixture
+def site(monkeypatch: pytest.MonkeyPatch) -> Iterator[Site]:
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Site() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,0 +1,132 @@
+import unicodedata
+
+import pytest
+
+from sdkt_plugin.data.labelled import LabelledImage, decode_labelled, read_labelled
+from sdkt_plugin.errors import SdktError, SdktWarning
+
+pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.errors.SdktWarning")
+
+CSV = 'path,label,group\ncat/a b.png,cat,p1\n"Käfer/x/1,2.png",Käfer,p2\nKäfer/é.png,Käfer,\n'
+
+
+@pytest.fixture
+def folder(make, tmp_path):
+    names = ["cat/a b.png", "Käfer/x/1,2.png", "Käfer/é.png"]
+    return make.folder(tmp_path, {name: make.png(seed) for seed, name in enumerate(names)})
+
+
+def read_csv(folder, content):
+    (folder / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_labelled(folder / "labels.csv")
+
+
+def test_an_image_is_labelled_with_its_outermost_folder(make, folder):
+    make.folder(folder, {"notes.txt": b"", "__MACOSX/cat/._a.png": b"", ".cache/a.png": b""})
+    assert read_labelled(folder) == [
+        LabelledImage(folder / "Käfer/x/1,2.png", "Käfer"),
+        LabelledImage(folder / "Käfer/é.png", "Käfer"),
+        LabelledImage(folder / "cat/a b.png", "cat"),
+    ]
+
+
+def test_a_class_without_images_is_reported(folder):
+    (folder / "dog").mkdir()
+    (folder / "owl").symlink_to(folder / "unplugged")
+    with pytest.warns(SdktWarning, match="hold no image: dog, owl"):
+        read_labelled(folder)
+
+
+def test_an_image_outside_every_class_is_reported(make, folder):
+    with pytest.warns(SdktWarning, match=r"no class's folder: loose\.png"):
+        read_labelled(make.folder(folder, {"loose.png": make.png(0)}))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["1.png"], "no labelled images"),
+        (["photos/cat/1.png", "photos/dog/1.png"], "only the class 'photos'"),
+        (["train/cat/1.png", "test/dog/1.png"], "splits, not classes"),
+    ],
+)
+def test_a_folder_at_the_wrong_depth_is_explained(make, tmp_path, names, message):
+    with pytest.raises(SdktError, match=message):
+        read_labelled(make.folder(tmp_path, dict.fromkeys(names, make.png(0))))
+
+
+def test_a_class_may_be_called_train(make, folder):
+    make.folder(folder, {"train/steam/1.png": make.png(9)})
+    assert {image.label for image in read_labelled(folder)} == {"cat", "Käfer", "train"}
+
+
+AS_SAVED = {
+    "plain": CSV,
+    "BOM": CSV.encode("utf-8-sig"),
+    "UTF-16": CSV.encode("utf-16"),
+    "Windows-1252": CSV.encode("cp1252"),
+    "CRLF": CSV.replace("\n", "\r\n"),
+    "semicolons": CSV.replace(",", ";").replace("1;2", "1,2"),
+    "tabs": CSV.replace(",", "\t").replace("1\t2", "1,2"),
+    "other headings": CSV.replace("path,label,group", "File Name, CLASS ,patient_id"),
+    "title and empty rows": "Pets, 2024\n,,\n" + CSV.replace("\n", "\n\n") + ",,\n",
+    "backslashes": CSV.replace("/", "\\"),
+    "decomposed accents": unicodedata.normalize("NFD", CSV),
+    "another column": CSV.replace("\n", ",note\n"),
+    "a short row": CSV.replace("Käfer,\n", "Käfer\n"),
+    "pasted twice": CSV + CSV,
+}
+
+
+@pytest.mark.parametrize("content", AS_SAVED.values(), ids=AS_SAVED)
+def test_a_csv_reads_the_same_however_it_was_saved(folder, content):
+    assert read_csv(folder, content) == [
+        LabelledImage(folder / "cat/a b.png", "cat", "p1"),
+        LabelledImage(folder / "Käfer/x/1,2.png", "Käfer", "p2"),
+        LabelledImage(folder / "Käfer/é.png", "Käfer", None),
+    ]
+
+
+def test_labels_stay_text_and_absolute_paths_stay_as_they_are(folder):
+    images = read_csv(folder, f"label,path\n007,{folder}/cat/a b.png\nNA,2.png\n猫,3.png\n")
+    assert [image.label for image in images] == ["007", "NA", "猫"]
+    assert images[0].path == folder / "cat/a b.png"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a.png,cat\nb.png,dog\n", "no header with the columns path and label"),
+        ("path,label\na.png,cat\n\nb.png,\n", "line 4, has no label"),
+        ("path,label\na,b.png,cat\n", "line 2, has more cells than the header"),
+        ("path,label\n", "no labelled images"),
+        (b"PK\x03\x04\x14\x00\x81\x8d\xd8\xd8\x00", "save it as CSV"),
+    ],
+)
+def test_a_csv_that_cannot_be_understood_is_refused_with_the_cause(folder, content, message):
+    with pytest.raises(SdktError, match=message):
+        read_csv(folder, content)
+
+
+def test_labels_that_differ_by_a_slip_are_reported(folder):
+    with pytest.warns(SdktWarning, match="'Cat' and 'cat'"):
+        read_csv(folder, CSV + "other.png,Cat\n")
+
+
+def test_a_row_whose_file_is_missing_is_listed_as_unreadable(folder):
+    with pytest.raises(SdktError, match=r"gone\.png \(no such file"):
+        list(decode_labelled(read_csv(folder, CSV + "gone.png,cat\n")))
+
+
+def test_one_picture_under_two_labels_is_reported_even_in_another_format(make, folder):
+    make.folder(folder, {"cat/twin.png": make.png(0)})
+    assert len(list(decode_labelled(read_labelled(folder)))) == 4
+    make.folder(folder, {"cat/copy.bmp": make.encoded(make.pixels(2), "BMP")})
+    with pytest.warns(SdktWarning, match=r"é\.png \(Käfer\) = .*copy\.bmp \(cat\)$"):
+        assert len(list(decode_labelled(read_labelled(folder)))) == 5
+
+
+def test_one_file_listed_under_two_labels_is_reported(folder):
+    images = read_csv(folder, CSV + "cat/a b.png,dog\n")
+    with pytest.warns(SdktWarning, match=r"\(cat\) = .*\(dog\)"):
+        assert {image for image, _ in decode_labelled(images)} == set(images)
