@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -45,7 +46,7 @@ def tensor_fingerprint(tensors: Mapping[str, "Tensor"]) -> str:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a hidden file beside `path` to write; it replaces `path` only if the block succeeds."""
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
@@ -54,9 +55,33 @@ def atomic_path(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-            scratch.replace(path)
+            if overwrite:
+                scratch.replace(path)
+            else:
+                _create(path, scratch)
         finally:
             scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def _create(path: Path, scratch: Path) -> None:
+    """Of two writers one wins, since a link, unlike a rename, never replaces a file."""
+    try:
+        os.link(scratch, path)
+    except OSError:  # The name is taken, or the file system has no links.
+        require_writable(path, overwrite=False)
+        scratch.replace(path)
+
+
+def require_writable(path: Path, *, overwrite: bool = True) -> None:
+    """Refuse a place for a file before any work is spent on what is to go there."""
+    try:
+        if path.is_dir():
+            raise SdktError(f"{path} is a folder; give the name of a file")
+        if path.exists() and not overwrite:
+            raise SdktError(f"{path} already exists; choose another name, or pass --overwrite")
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, path.absolute().parents))).close()
     except OSError as error:
         raise unwritable(path, error) from error
 
@@ -85,11 +110,16 @@ class Format:
         write_text(path, json.dumps(self._stamp(content), indent=1) + "\n")
 
     def read_json(self, path: Path) -> dict[str, Any]:
-        with self._reading(path):
+        with self._reading(path, ValueError):
             return self._unstamp(path, json.loads(path.read_bytes()))
 
     def write_tensors(
-        self, path: Path, tensors: Mapping[str, "Tensor"], content: Mapping[str, Any]
+        self,
+        path: Path,
+        tensors: Mapping[str, "Tensor"],
+        content: Mapping[str, Any],
+        *,
+        overwrite: bool = True,
     ) -> None:
         """Write a safetensors file whose header holds `content` and a checksum of everything."""
         from safetensors.torch import save
@@ -98,13 +128,13 @@ class Format:
         plain = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
         header = json.dumps(self._stamp(content))
         checksum = fingerprint([header, tensor_fingerprint(plain)])
-        with atomic_path(path) as scratch:
+        with atomic_path(path, overwrite=overwrite) as scratch:
             scratch.write_bytes(save(plain, {"sdkt": header, "sha256": checksum}))
 
     def read_tensors(self, path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
         from safetensors import SafetensorError, safe_open
 
-        with self._reading(path, SafetensorError), safe_open(path, framework="pt") as stored:
+        with self._reading(path, ValueError, SafetensorError), safe_open(path, framework="pt") as stored:
             metadata = stored.metadata() or {}
             header = metadata.get("sdkt", "{}")
             content = self._unstamp(path, json.loads(header))
@@ -139,7 +169,7 @@ class Format:
             raise
         except OSError as error:
             raise SdktError(f"cannot read {path}: {error.strerror or error}") from error
-        except (ValueError, *damage) as error:
+        except damage as error:
             raise SdktError(
                 f"{path} is damaged ({error}); restore it from a copy or make it again"
             ) from error

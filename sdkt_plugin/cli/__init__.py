@@ -1,5 +1,7 @@
 """The `sdkt` command. Its modules only parse, call and print, and import torch when they run."""
 
+import ctypes
+import platform
 import sys
 import warnings
 from typing import Annotated, Any
@@ -7,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from sdkt_plugin import __version__
-from sdkt_plugin.cli import benchmark, data, listing
+from sdkt_plugin.cli import benchmark, compare, data, explain, images, listing, studies, sweep, sync
+from sdkt_plugin.cli.output import printable
 from sdkt_plugin.errors import SdktError, SdktWarning
 
 app = typer.Typer(
@@ -16,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (benchmark, listing):
+for module in (benchmark, studies, sweep, compare, sync, explain, images, listing):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", help="Prepare datasets.")
 
@@ -34,11 +37,12 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends it with one line and status 2."""
+    _keep_freed_memory()
     show_others = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
         if issubclass(category, SdktWarning):
-            typer.echo(f"warning: {message}", err=True)
+            typer.echo(f"warning: {printable(str(message))}", err=True)
         else:
             show_others(message, category, *where)
 
@@ -56,6 +60,14 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(130)
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing activations back to the system, to fault them in again each step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option, size in ((trim_threshold, 2**29), (mmap_threshold, 2**27)):
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 def _fail(message: str) -> None:
-    typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    typer.echo(f"error: {printable(' '.join(message.splitlines()))}", err=True)
     sys.exit(2)

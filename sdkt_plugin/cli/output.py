@@ -1,6 +1,7 @@
 """Printing to standard output: tables for people, JSON for programs."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
 
 def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=1))
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey, and the bytes of a name that are not Unicode."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_table(
@@ -27,7 +33,7 @@ def print_table(
         side = "left" if number < text_columns else "right"
         table.add_column(Text(name), justify=side, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     if title:
         print(title)
     Console(width=None if sys.stdout.isatty() else 400).print(table)

@@ -1,0 +1,82 @@
+"""From pictures to features, through a pretrained network or the encoder of a trained run."""
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+from gpytorch.kernels import Kernel
+from PIL import Image
+from torch import Tensor
+
+from sdkt_plugin import registry
+from sdkt_plugin.assembly import build_backbone, resolve_device
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone
+from sdkt_plugin.config import RunConfig, is_pretrained
+from sdkt_plugin.data.images import to_square
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.method import Method, Problem
+from sdkt_plugin.runs import describe_method, load_run, rebuild_method
+from sdkt_plugin.strategies.gp import ExactGP
+
+T = TypeVar("T")
+
+DEFAULT_ENCODER = "hf:facebook/dinov2-small"
+
+_BATCH = 32
+# The rest of a run's config is about its training, and names its author's folders.
+_CONFIG_KEYS = ("method", "settings", "backbone", "finetune")
+
+
+class Encoder:
+    """A frozen network with its kernel. Features and kernel are on the CPU, wherever it runs."""
+
+    def __init__(self, config: RunConfig, method: Method, device: str = "auto") -> None:
+        self.config, self.method, self.device = config, method.eval(), resolve_device(device)
+        backbone = method.backbone
+        if len(backbone.input_shape) != 3:
+            raise SdktError("that run was not trained on images; give one that was, or timm:NAME")
+        pretrained = isinstance(backbone, PretrainedBackbone)
+        self._side = backbone.preprocessing.resized if pretrained else backbone.input_shape[-1]  # type: ignore[union-attr]
+        self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
+        self.kernel: Kernel = deepcopy(method.under(ExactGP()).kernel).cpu()  # type: ignore[assignment]
+        method.to(self.device)
+
+    @classmethod
+    def open(cls, source: str | Path, image_size: int | None = None, device: str = "auto") -> Self:
+        """`timm:NAME`, `hf:NAME`, or the folder of a run."""
+        resolve_device(device)  # Before any download.
+        if Path(source).is_dir():
+            if image_size is not None:
+                raise SdktError("a trained run has its own image_size; leave that setting out")
+            run = load_run(source)
+            return cls(run.config, run.method, device)
+        if not is_pretrained(str(source)):
+            raise SdktError(
+                f"the encoder {str(source)!r} is neither pretrained nor a run's folder; give "
+                "timm:NAME, hf:NAME or a folder that sdkt run made"
+            )
+        config = RunConfig(backbone=str(source), settings={"kernel": "cosine"})
+        backbone = build_backbone(config.backbone, image_size=image_size)
+        method = registry.methods.load(config.method)(backbone, Problem(2), **config.settings)
+        return cls(config, method, device)
+
+    @classmethod
+    def rebuild(cls, described: dict[str, Any], weights: dict[str, Tensor], device: str) -> Self:
+        """From `describe` and the method's weights, offline."""
+        config = RunConfig(**described["config"])
+        return cls(config, rebuild_method(config, described, weights), device)
+
+    def describe(self) -> dict[str, Any]:
+        config = {key: getattr(self.config, key) for key in _CONFIG_KEYS}
+        return describe_method(self.method) | {"config": config}
+
+    def embed(self, pictures: Iterable[tuple[T, Image.Image]]) -> Iterator[tuple[list[T], Tensor]]:
+        """Batches of keys and features `(items, d)`. One picture at a time is held at full size."""
+        squares = ((key, to_square(p.convert(self._mode), self._side)) for key, p in pictures)
+        while batch := list(islice(squares, _BATCH)):
+            keys, images = zip(*batch, strict=True)
+            inputs = torch.stack(images).to(self.device).float().div_(255)
+            yield list(keys), self.method.encode(inputs[None])[0].cpu()

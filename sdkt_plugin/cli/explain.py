@@ -1,0 +1,78 @@
+"""`sdkt explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    run_dirs: Annotated[
+        list[Path], Argument(metavar="RUN_DIR...", help="Folders that sdkt run made.")
+    ],
+    strategies: Annotated[
+        list[str] | None,
+        Option("--strategy", help="Show the first run under this too; may be repeated."),
+    ] = None,
+    episode: Annotated[int, Option(min=0, help="The number of the test episode.")] = 0,
+    episodes: Annotated[
+        int, Option(min=0, help="The episodes to measure faithfulness on, from that one on.")
+    ] = 1,
+    dataset: options.Dataset = None,
+    data_root: options.DataRoot = None,
+    ways: options.Ways = None,
+    shots: options.Shots = None,
+    queries: options.Queries = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    out: Annotated[
+        Path | None, Option(help="The folder to write into; else a new one in the first run's.")
+    ] = None,
+    tracking_uri: options.TrackingUri = None,
+    no_tracking: options.NoTracking = False,
+    config_file: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write the HTML report and the figures of one test episode."""
+    from sdkt_plugin.explain.episode import explain_episode
+    from sdkt_plugin.explain.publishing import log_report, new_folder, panel_table, write_report
+    from sdkt_plugin.run_folder import RunFolder
+    from sdkt_plugin.tracking import Tracker
+
+    changes = options.gather(
+        config_file,
+        assignments,
+        dataset=dataset,
+        data_root=data_root,
+        ways=ways,
+        shots=shots,
+        queries=queries,
+        seed=seed,
+        device=device,
+    )
+    run = RunFolder(run_dirs[0])
+    tracker = Tracker.open(tracking_uri, run.path.parent, enabled=not no_tracking)
+    report = explain_episode(
+        run_dirs,
+        episode,
+        strategies=strategies or (),
+        changes=changes,
+        faithfulness_episodes=episodes,
+    )
+    folder = out or new_folder(run, episode)
+    page, *figures = write_report(report, folder)
+    log_report(tracker, run, [page, *figures] if out else [folder])
+    if as_json:
+        methods = [panel.summary() for panel in report.panels]
+        print_json({"report": str(page), "figures": list(map(str, figures)), "methods": methods})
+        return
+    print_table(*panel_table(report), title=f"{report.title}, {report.subtitle}")
+    print(f"Report: {page}")

@@ -1,0 +1,112 @@
+"""`sdkt fit` and `sdkt predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_table
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.storage import require_writable
+
+app = typer.Typer()
+
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Warn of unreadable images instead of stopping.")
+]
+
+
+@app.command()
+def fit(
+    source: Annotated[
+        Path, Argument(help="One subfolder a class, or a CSV of path, label and optional group.")
+    ],
+    out: Annotated[Path, Option(help="The model file to write.")],
+    encoder: Annotated[
+        str | None,
+        Option("--backbone", "--encoder", help="timm:NAME, hf:NAME or a run; else DINOv2-small."),
+    ] = None,
+    thumbnails: Annotated[bool, Option(help="Store the kept images' pictures and paths.")] = True,
+    skip_unreadable: SkipUnreadable = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
+    seed: Annotated[int | None, Option(help="Decides the folds.")] = None,
+    device: options.Device = None,
+    config_file: options.ConfigFile = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="max_vectors, price, image_size and so on."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fit a classifier to your own labelled images, and cross-validate it."""
+    require_writable(out, overwrite=overwrite)
+    from sdkt_plugin.classifier import fit_images, save_classifier
+    from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER
+    from sdkt_plugin.classifier.tables import score_table
+
+    fitted = fit_images(
+        source,
+        encoder or DEFAULT_ENCODER,
+        thumbnails=thumbnails,
+        skip_unreadable=skip_unreadable,
+        device=device or "auto",
+        settings=options.gather(config_file, assignments, seed=seed),
+    )
+    save_classifier(fitted.classifier, out, overwrite=overwrite)
+    summary = fitted.summary()
+    if as_json:
+        print_json({"model": str(out), **summary})
+        return
+    folds = f"cross-validated in {fitted.folds} folds" if fitted.folds else "not cross-validated"
+    print_table(*score_table(summary), title=f"{summary['encoder']}, {folds}")
+    print()
+    kept = sorted([image.label, str(image.path)] for image in fitted.kept)
+    print_table(["class", "kept image"], kept, text_columns=2)
+    print(f"Model: {out}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A file that sdkt fit made.")],
+    paths: Annotated[list[Path], Argument(help="Images, or folders to search in depth.")],
+    html: Annotated[Path | None, Option(help="Write the report to this file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
+    evidence: Annotated[
+        int | None, Option(min=0, help="The contributions to give for each image; 6 by default.")
+    ] = None,
+    skip_unreadable: SkipUnreadable = False,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Classify images, each with its probability and the kept images behind it."""
+    files = [file for file in (html, csv) if file]
+    for file in files:
+        if file.resolve() in {path.resolve() for path in (model, *paths)}:
+            raise SdktError(f"{file} is also an input; write to another file")
+        require_writable(file)
+    from sdkt_plugin.classifier import load_classifier, tables
+    from sdkt_plugin.explain.report import write_html
+    from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN
+    from sdkt_plugin.progress import notice
+
+    classifier = load_classifier(model, device or "auto")
+    evidence = min(EVIDENCE_SHOWN if evidence is None else evidence, len(classifier.kept))
+    verdicts = list(
+        classifier.predict(
+            paths, evidence=evidence, thumbnails=bool(html), skip_unreadable=skip_unreadable
+        )
+    )
+    if not verdicts:
+        raise SdktError("none of the images is readable; replace them")
+    if html:
+        write_html(classifier.report(verdicts, f"Predictions of {model.name}"), html)
+    if csv:
+        tables.write_csv(verdicts, csv, evidence)
+    if as_json:
+        print_json({"predictions": list(map(tables.verdict_record, verdicts))})
+    elif not files:
+        print_table(*tables.verdict_table(verdicts), text_columns=5)
+    for file in files:
+        notice(f"Wrote {len(verdicts)} predictions to {file}")

@@ -1,0 +1,1 @@
+"""Why a head decided as it did: verdicts with their evidence, and the reports that show them."""

@@ -1,0 +1,77 @@
+"""The methods that a report sets side by side, all held to one dataset, protocol and seed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sdkt_plugin import registry
+from sdkt_plugin.config import RunConfig, reconfigure
+from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.experiment import open_tester
+from sdkt_plugin.settings import field_names
+from sdkt_plugin.tester import Tester
+
+DEFAULT_STRATEGIES = ("rvm-shared", "gp", "svm")
+
+_DECIDE_THE_EPISODE = ("dataset", "data_root", "ways", "shots", "queries", "seed")
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    tester: Tester
+    config: RunConfig
+
+
+def choose_contenders(
+    run_dirs: Sequence[Path | str], strategies: Sequence[str], changes: Mapping[str, Any]
+) -> list[Contender]:
+    """Each run as it was tested, then the first run's encoder under each of `strategies`.
+
+    A single run without `strategies` is set beside those `DEFAULT_STRATEGIES` that are not its own.
+    """
+    keys = {key: value for key, value in changes.items() if key in field_names(RunConfig)}
+    settings = {key: value for key, value in changes.items() if key not in keys}
+    first = open_tester(run_dirs[0], keys)
+    if first.data.dataset.regression:
+        raise SdktError(
+            f"{run_dirs[0]} is a regression run, which has no images to show; sdkt run already "
+            "drew its fit and support vectors, in that folder"
+        )
+    keys |= {key: getattr(first.config, key) for key in _DECIDE_THE_EPISODE}
+    testers = [first, *(open_tester(run_dir, keys) for run_dir in run_dirs[1:])]
+    if len(testers) == 1 and not strategies:
+        method = getattr(first.run.method, "Strategy", None)
+        own = first.config.strategy or registry.strategies.name_of(method)
+        strategies = [name for name in DEFAULT_STRATEGIES if name != own]
+    pairs = [(tester, tester.config) for tester in testers]
+    pairs += [(first, reconfigure(first.config, {"strategy": name})) for name in strategies]
+
+    known = [key for _, config in pairs for key in _setting_keys(config)]
+    for key in settings.keys() - set(known):
+        raise SdktError(
+            f"no method or strategy shown has the setting {key!r}; {suggest(key, known)}"
+        )
+    contenders = []
+    for tester, config in pairs:
+        given = {name: settings[k] for k, name in _setting_keys(config).items() if k in settings}
+        name = f"{config.method} + {config.strategy}" if config.strategy else config.method
+        contenders.append(Contender(name, tester, reconfigure(config, given)))
+    return _with_distinct_names(contenders)
+
+
+def _setting_keys(config: RunConfig) -> dict[str, str]:
+    """The keys that reach a config's test-time settings: `name`, then `owner.name` over it."""
+    owner = config.strategy or config.method
+    names = config.strategy_settings if config.strategy else config.settings
+    return {name: name for name in names} | {f"{owner}.{name}": name for name in names}
+
+
+def _with_distinct_names(contenders: list[Contender]) -> list[Contender]:
+    counts = Counter(contender.name for contender in contenders)
+    return [
+        replace(c, name=f"{c.name} ({c.tester.run.folder.path.name})") if counts[c.name] > 1 else c
+        for c in contenders
+    ]

@@ -1,0 +1,106 @@
+"""What a report holds, and its one self-contained HTML file."""
+
+from base64 import b64encode
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sdkt_plugin.explain.faithfulness import Faithfulness
+from sdkt_plugin.explain.verdicts import UNSURE_BELOW, Item, Verdict
+from sdkt_plugin.storage import atomic_path
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One method's verdicts. `kept` is None if it keeps no images."""
+
+    name: str
+    verdicts: Sequence[Verdict]
+    kept: Collection[Item] | None
+    faithfulness: Faithfulness | None = None
+
+    @property
+    def right(self) -> int:
+        return sum(not verdict.mistaken for verdict in self.verdicts)
+
+    def summary(self) -> dict[str, Any]:
+        """The panel as `sdkt explain --json` prints it."""
+        return {
+            "name": self.name,
+            "accuracy": self.right / len(self.verdicts),
+            "support_vectors": None if self.kept is None else len(self.kept),
+            "faithfulness": self.faithfulness and self.faithfulness.summary(),
+        }
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A labelled image that the others would put in the class `suggested`."""
+
+    item: Item
+    suggested: str
+    residual: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """Some methods' verdicts on the same queries.
+
+    Attributes:
+        support: the labelled images to show: all of an episode's, or those that a model kept.
+        doubts: None where the labels were not examined.
+    """
+
+    title: str
+    subtitle: str
+    classes: Sequence[str]
+    support: Sequence[Item]
+    panels: Sequence[Panel]
+    doubts: Sequence[Doubt] | None = None
+
+    @property
+    def queries(self) -> list[Item]:
+        return [verdict.query for verdict in self.panels[0].verdicts]
+
+    def by_class(self) -> Iterator[tuple[str, list[Item]]]:
+        for name in sorted(self.classes):
+            yield name, [item for item in self.support if item.label == name]
+
+
+def write_html(report: Report, path: Path) -> None:
+    """Write a page that has no script and loads nothing. Each picture is in it once."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data_uri": _data_uri, "percent": percent, "signed": signed}
+    items = [*report.support, *report.queries]
+    page = environment.get_template("report.html").stream(
+        report=report,
+        numbers={item: number for number, item in enumerate(items)},
+        labelled=any(query.label is not None for query in report.queries),
+        unsure_below=UNSURE_BELOW,
+    )
+    with atomic_path(path) as scratch:
+        # A file's name need not be valid Unicode.
+        page.dump(str(scratch), "utf-8", "backslashreplace")
+
+
+def signed(value: float) -> str:
+    return f"{value:+.2f}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: float) -> str:
+    """Nothing reads as certain, or as impossible."""
+    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
+def _data_uri(thumbnail: bytes) -> str:
+    kind = "png" if thumbnail.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{b64encode(thumbnail).decode()}"

@@ -1,0 +1,135 @@
+"""Predictions as a person reads them: a label, and the images that spoke for and against it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.episode import class_scores
+from sdkt_plugin.head import Head
+from sdkt_plugin.kernel_head import KernelHead
+
+UNSURE_BELOW = 0.8
+EVIDENCE_SHOWN = 6
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Item:
+    """An image: its name, its label if that is known, and a thumbnail as PNG or JPEG bytes."""
+
+    name: str
+    label: str | None = None
+    thumbnail: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """One support vector's part in the score of the predicted class.
+
+    Attributes:
+        alike: whether the query is more similar to it than the average support item is. Being
+            unlike an image of another class is evidence too.
+    """
+
+    item: Item
+    contribution: float
+    alike: bool
+
+    @property
+    def relation(self) -> str:
+        return "like" if self.alike else "unlike"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """One prediction. With evidence, `intercept + contributions + rest` is the label's `score`.
+
+    Attributes:
+        evidence: the contributions of greatest size, from most in favour to most against.
+        rest: the sum of the other contributions.
+        novel: whether the query is unlike every class.
+    """
+
+    query: Item
+    label: str
+    probability: float
+    runner_up: str
+    runner_up_probability: float
+    score: float
+    novel: bool = False
+    intercept: float = 0.0
+    evidence: tuple[Evidence, ...] = ()
+    rest: float = 0.0
+
+    @property
+    def mistaken(self) -> bool:
+        return self.query.label not in (None, self.label)
+
+    @property
+    def unsure(self) -> bool:
+        return self.probability < UNSURE_BELOW
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """The head of one task, with the names and pictures that its numbers stand for.
+
+    Attributes:
+        support: the items that the head's `index` points to.
+        novelty_threshold: the `Prediction.novelty` above which a query is unlike every class.
+    """
+
+    head: Head
+    classes: Sequence[str]
+    support: Sequence[Item]
+    novelty_threshold: float | None = None
+
+    def verdicts(
+        self, queries: Sequence[Item], inputs: Tensor, evidence: int = EVIDENCE_SHOWN
+    ) -> list[Verdict]:
+        """Predict for `inputs` `(queries, ...)`, and keep `evidence` contributions for each."""
+        prediction = self.head.predict(inputs[None])
+        scores, ranked = prediction.scores[0].topk(2)
+        probabilities = prediction.probabilities[0].gather(1, ranked).tolist()
+        novel = [False] * len(queries)
+        if self.novelty_threshold is not None and prediction.novelty is not None:
+            novel = (prediction.novelty[0] > self.novelty_threshold).tolist()
+        reasons = self._reasons(inputs, ranked[:, 0], evidence)
+        return [
+            Verdict(
+                queries[number],
+                self.classes[first],
+                probabilities[number][0],
+                self.classes[second],
+                probabilities[number][1],
+                float(scores[number, 0]),
+                novel[number],
+                *reasons[number],
+            )
+            for number, (first, second) in enumerate(ranked.tolist())
+        ]
+
+    def _reasons(
+        self, inputs: Tensor, labels: Tensor, count: int
+    ) -> list[tuple[float, tuple[Evidence, ...], float]]:
+        """The intercept, evidence and rest of each query's label."""
+        if not isinstance(self.head, KernelHead):
+            return [(0.0, (), 0.0)] * len(labels)
+        explanation = self.head.explain(inputs[None])
+        contributions = explanation.contributions[0, torch.arange(len(labels)), :, labels]
+        weights = class_scores(self.head.weights[0], self.head.ways).mT[labels]
+        strongest = contributions.abs().topk(min(count, contributions.shape[1])).indices
+        index = explanation.index[0].tolist()
+        reasons = []
+        for parts, alike, chosen, intercept in zip(
+            contributions.tolist(),
+            (contributions * weights > 0).tolist(),
+            strongest.tolist(),
+            explanation.intercept[0, 0, labels].tolist(),
+            strict=True,
+        ):
+            chosen = sorted((j for j in chosen if parts[j]), key=parts.__getitem__, reverse=True)
+            evidence = tuple(Evidence(self.support[index[j]], parts[j], alike[j]) for j in chosen)
+            reasons.append((intercept, evidence, sum(parts) - sum(parts[j] for j in chosen)))
+        return reasons
