@@ -28,9 +28,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """The predictions for the items at `index`, each by a head that had not seen it."""
+    """The predictions for some items, each by a head that had not seen it."""
 
-    index: Tensor
     labels: Tensor
     prediction: Prediction
 
@@ -64,7 +63,11 @@ def make_folds(
     keys = [(i,) if groups is None or groups[i] is None else groups[i] for i in range(len(order))]
     distinct = list(dict.fromkeys(keys[i] for i in order))
     numbers = dict(
-        zip(distinct, np.random.RandomState(seed).permutation(len(distinct)), strict=True)
+        zip(
+            distinct,
+            np.random.RandomState(np.random.PCG64(seed)).permutation(len(distinct)),
+            strict=True,
+        )
     )
     group, classes = np.array([numbers[key] for key in keys]), labels.numpy()
 
@@ -85,12 +88,11 @@ def out_of_fold(
     fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
 ) -> OutOfFold:
     parts = [fit(features[~fold], labels[~fold]).predict(features[fold][None]) for fold in folds]
-    index = torch.cat([fold.nonzero()[:, 0] for fold in folds])
     joined = {
         name: torch.cat([getattr(part, name)[0] for part in parts])
         for name in ("scores", "variance", "novelty")
     }
-    return OutOfFold(index, labels[index], Prediction(**joined))  # type: ignore[arg-type]
+    return OutOfFold(torch.cat([labels[fold] for fold in folds]), Prediction(**joined))  # type: ignore[arg-type]
 
 
 def calibrated(

@@ -1,0 +1,161 @@
+import json
+import shutil
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors import safe_open
+
+from sdkt_plugin import SdktError
+from sdkt_plugin.classifier import load_classifier, save_classifier
+from sdkt_plugin.classifier.heads import fit_balanced, sparse_strategy
+from sdkt_plugin.classifier.model_file import MODEL
+from sdkt_plugin.classifier.tables import verdict_record
+from sdkt_plugin.explain.verdicts import Item
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
+
+
+def records(classifier, folder):
+    return list(map(verdict_record, classifier.predict([folder])))
+
+
+def test_a_model_predicts_the_same_after_its_images_and_run_are_gone(
+    sdkt, labelled, trained_run, fitted, new_images
+):
+    shutil.copytree(labelled, "images")
+    shutil.copytree(trained_run, "run")
+    sdkt("fit", "images", "--out", "model", "--encoder", "run")
+    shutil.rmtree("images")
+    shutil.rmtree("run")
+    found = sdkt("predict", "model", new_images, "--json", "--html", "report.html").json
+    expected = records(fitted.classifier, new_images)
+    for key in ("label", "probability", "unlike_every_class"):
+        assert [p[key] for p in found["predictions"]] == pytest.approx([p[key] for p in expected])
+
+
+def _tiny_timm(folder):
+    timm = pytest.importorskip("timm")
+    timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return f"timm:{folder}"
+
+
+def _tiny_hf(folder):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
+    transformers.BitImageProcessor().save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+@pytest.mark.parametrize("make", [_tiny_timm, _tiny_hf])
+def test_a_pretrained_encoder_travels_in_the_file(make, tmp_path, labelled, monkeypatch):
+    from sdkt_plugin.classifier import fit_images
+
+    torch.manual_seed(0)
+    fitted = fit_images(labelled, make(tmp_path / "hub"), settings={"image_size": 42})
+    save_classifier(fitted.classifier, tmp_path / "model")
+    shutil.rmtree(tmp_path / "hub")
+    monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("it used the network"))
+    loaded = load_classifier(tmp_path / "model")
+    assert records(loaded, labelled / "nine") == records(fitted.classifier, labelled / "nine")
+
+
+def test_the_file_holds_only_the_kept_images(model, fitted, labelled):
+    content = model.read_bytes()
+    named = {path for path in labelled.glob("*/*") if str(path).encode() in content}
+    assert named == {image.path for image in fitted.kept}
+    with safe_open(model, "pt") as stored:
+        assert stored.get_tensor("head/vectors").shape[1] == len(named)
+        assert sum(key.startswith("thumbnail/") for key in stored.keys()) == len(named)  # noqa: SIM118
+
+
+def test_without_thumbnails_it_holds_no_picture_and_no_path(fit, sdkt, labelled, trained_run):
+    fit(labelled, "--no-thumbnails")
+    content = Path("model").read_bytes()
+    for trace in (labelled.name, trained_run.name, ".png", "thumbnail", "JFIF"):
+        assert trace.encode() not in content
+    found = sdkt("predict", "model", labelled / "nine/000.png", "--json", "--html", "r.html").json
+    assert found["predictions"][0]["evidence"][0]["path"].startswith("kept image ")
+    assert Path("r.html").read_text().count("url(data:image/") == 1
+
+
+def test_a_file_of_format_1_still_predicts_what_it_did(new_images):
+    expected = json.loads((FIXTURES / "model-v1.json").read_text())
+    classifier = load_classifier(FIXTURES / "model-v1.sdkt")
+    for name, (label, probability, top) in expected.items():
+        (verdict,) = classifier.predict([new_images / name])
+        assert (verdict.label, verdict.evidence[0].item.name) == (label, top)
+        assert verdict.probability == pytest.approx(probability, abs=1e-3)
+        assert verdict.evidence[0].item.thumbnail
+
+
+def test_a_newer_foreign_or_incomplete_file_is_refused_by_name(sdkt, model, trained_run, labelled):
+    tensors, content = MODEL.read_tensors(model)
+    replace(MODEL, version=MODEL.version + 1).write_tensors(Path("newer"), tensors, content)
+    del tensors["head/weights"]
+    MODEL.write_tensors(Path("partial"), tensors, content)
+    torch.save(tensors, "pickled")
+    for path, expected in {
+        "newer": "upgrade sdkt-plugin",
+        "partial": "is incomplete",
+        "pickled": "is damaged",
+        trained_run / "weights.safetensors": "is not an sdkt-model file",
+    }.items():
+        error = sdkt("predict", path, labelled).error
+        assert error.startswith(f"error: {path} ")
+        assert expected in error
+
+
+@settings(seeded, max_examples=100)
+@given(st.data())
+def test_any_cut_or_flipped_bit_is_refused_by_name(tmp_path_factory, data):
+    content = bytearray((FIXTURES / "model-v1.sdkt").read_bytes())
+    header = 8 + int.from_bytes(content[:8], "little")
+    place = data.draw(st.integers(0, header) | st.integers(header, len(content) - 1))
+    if data.draw(st.booleans()):
+        del content[place:]
+    else:
+        content[place] ^= 1 << data.draw(st.integers(0, 7))
+    path = tmp_path_factory.getbasetemp() / "damaged.sdkt"
+    path.write_bytes(content)
+    with pytest.raises(SdktError, match=r"damaged\.sdkt"):
+        load_classifier(path)
+
+
+@seeded
+@given(
+    classes=st.lists(st.text(), min_size=2, max_size=5, unique=True),
+    name=st.text(st.characters()),
+    thumbnail=st.none() | st.binary(min_size=1),
+    centre=st.booleans(),
+    budget=st.integers(1, 12),
+    seed=st.integers(0, 2**32),
+)
+def test_any_classifier_comes_back_as_it_was_saved(
+    fitted, tmp_path_factory, classes, name, thumbnail, centre, budget, seed
+):
+    encoder, generator = fitted.classifier.encoder, torch.Generator().manual_seed(seed)
+    labels = torch.arange(20) % len(classes)
+    width = encoder.method.backbone.out_features
+    features = torch.randn(20, width, generator=generator) + 5 * torch.eye(width)[labels]
+    strategy = sparse_strategy(labels, {"centre": centre, "max_vectors": budget})
+    head = fit_balanced(strategy, encoder.kernel, features, labels)
+    kept = [Item(name, classes[labels[i]], thumbnail) for i in head.index[0]]
+    path = tmp_path_factory.getbasetemp() / "any.sdkt"
+    saved = replace(fitted.classifier, head=head, classes=classes, kept=kept)
+    save_classifier(saved, path, overwrite=True)
+
+    loaded = load_classifier(path)
+    assert (loaded.classes, loaded.novelty_threshold) == (classes, saved.novelty_threshold)
+    assert [(i.name, i.label, i.thumbnail) for i in loaded.kept] == [
+        (i.name, i.label, i.thumbnail) for i in kept
+    ]
+    before, after = (each.head.predict(features[None]) for each in (saved, loaded))
+    for part in ("scores", "variance", "novelty", "probabilities"):
+        assert torch.equal(getattr(before, part), getattr(after, part))
