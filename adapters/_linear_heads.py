@@ -21,7 +21,7 @@ class LogisticHead(Head):
 
     @classmethod
     def fit(cls, features: Tensor, labels: Tensor, ridge: float) -> Self:
-        """Minimise the summed cross-entropy plus `ridge / 2 * |weights|^2`, by Nesterov's method."""
+        """Minimise the summed cross-entropy plus `ridge * |weights|^2 / 2`, with momentum."""
         origin = features.mean(1, keepdim=True)
         rows = _with_bias(normalize(features - origin, dim=-1))
         # The optimum is a combination of the rows, so the steps need only their Gram matrix.

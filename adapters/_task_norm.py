@@ -35,12 +35,9 @@ def task_norm(network: nn.Module, statistics: Statistics | None = None) -> Itera
             mean = x.flatten(0, -2).mean(0)
             statistics[name] = mean, (x - mean).square().flatten(0, -2).mean(0)
         mean, variance = statistics[name]
-        scale = torch.rsqrt(variance + layer.eps)
-        if layer.affine:
-            scale = scale * layer.weight
-        return torch.addcmul((layer.bias if layer.affine else 0) - mean * scale, x, scale).movedim(
-            -1, 1
-        )
+        weight, bias = (layer.weight, layer.bias) if layer.affine else (1.0, 0.0)
+        scale = weight * torch.rsqrt(variance + layer.eps)
+        return torch.addcmul(bias - mean * scale, x, scale).movedim(-1, 1)
 
     for name, layer in layers.items():
         layer.forward = partial(forward, name)  # type: ignore[method-assign]

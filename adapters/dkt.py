@@ -34,7 +34,10 @@ class DKT(KernelMethod):
     regression = True
     search_space = ExactGP.search_space
     tuning_grid = ExactGP.tuning_grid
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        **{name: {"noise": 0.3} for name in ("cub", "miniimagenet", "cifar-fs")},
+        "sinusoid": {"kernel": "rbf", "meta_learn_noise": True, "lr": 1e-2, "kernel_lr": 1e-2},
+    }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)

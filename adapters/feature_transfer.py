@@ -34,7 +34,7 @@ class FeatureTransfer(FeatureMethod):
     regression = True
     search_space: ClassVar[Mapping[str, Any]] = {"ridge": {"loguniform": [0.003, 3.0]}}
     tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"ridge": (0.1, 0.01, 0.03, 0.3, 1.0, 3.0)}
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"sinusoid": {"lr": 1e-2}}
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)
@@ -62,8 +62,8 @@ class FeatureTransfer(FeatureMethod):
             return (head.score(features).scores - episode.y).square().mean()
         if episode.support_class is None or episode.query_class is None:
             raise SdktError(
-                "feature-transfer trains on dataset-wide classes; give the episode its "
-                "support_class and query_class"
+                "feature-transfer trains on dataset-wide classes; leave out torchmeta's "
+                "target_transform, and call Episode.from_torchmeta(batch, class_ids)"
             )
         classes = torch.cat([episode.support_class, episode.query_class], dim=1).flatten()
         cosines = normalize(self.norm(features.flatten(0, 1))) @ normalize(self.class_vectors).T

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.functional import cross_entropy
+from torch.utils._pytree import tree_map
 
 from sdkt_adapters._task_norm import Statistics, task_norm
 from sdkt_plugin import (
@@ -45,14 +47,20 @@ class MAML(Method):
     @dataclass(frozen=True)
     class Settings(Method.Settings):
         inner_steps: PositiveInt = 10
-        inner_lr: PositiveFloat = 0.1
+        inner_lr: PositiveFloat = 0.01
         second_order: bool = False
         query_statistics: bool = False
         """Normalise the queries by their own batch statistics, which is transductive."""
 
     regression = True
     search_space: ClassVar[Mapping[str, Any]] = {"inner_lr": {"loguniform": [0.005, 0.5]}}
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        # Every inner step passes over the support set, so episodes are dear.
+        "*": {"val_episodes": 20, "lr": 1e-3},
+        "digits": {"inner_lr": 0.1, "train_shots": 5},
+        "omniglot": {"inner_lr": 0.1, "train_shots": 2, "train_queries": 5},
+        "sinusoid": {"lr": 3e-3, "second_order": True, "tasks_per_step": 4},
+    }
     exemptions: ClassVar[Mapping[str, str]] = {
         "label-order": "each label starts from its own meta-learned output weights"
     }
@@ -100,7 +108,7 @@ class MAML(Method):
                 "train it with that many ways, or test it under a strategy"
             )
 
-        def one_task(x: Tensor, y: Tensor) -> tuple[Weights, Statistics, Tensor]:
+        def one_task(y: Tensor, x: Tensor) -> tuple[Weights, Statistics, Tensor]:
             weights: Weights = {n: p for n, p in self.named_parameters() if p.requires_grad}
             slope = grad(lambda weights: _task_loss(self._run(weights, ways, x), y))
             for _ in range(self.settings.inner_steps):
@@ -110,7 +118,7 @@ class MAML(Method):
             statistics: Statistics = {}
             return weights, statistics, self._run(weights, ways, x, statistics)
 
-        return _each_task(one_task, x, y)
+        return _each_task(one_task, y, x)
 
     def _predict(self, weights: Any, statistics: Any, ways: int | None, query: Tensor) -> Tensor:
         def one_task(weights: Weights, statistics: Statistics, x: Tensor) -> Tensor:
@@ -126,7 +134,13 @@ class MAML(Method):
 
 
 def _each_task(function: Callable[..., Any], *batched: Any) -> Any:
-    return vmap(function, randomness="different")(*batched)
+    """Map over the task axis of tensors and dicts of tensors, the inputs being last."""
+    inputs = batched[-1]
+    if not (inputs.is_cpu and inputs.ndim == 5):
+        return vmap(function, randomness="different")(*batched)
+    # On a CPU, vmap's grouped convolutions take twice as long as a loop.
+    tasks = [tree_map(itemgetter(task), batched) for task in range(len(inputs))]
+    return tree_map(lambda *parts: torch.stack(parts), *(function(*task) for task in tasks))
 
 
 def _task_loss(scores: Tensor, y: Tensor) -> Tensor:

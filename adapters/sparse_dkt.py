@@ -5,8 +5,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from sdkt_plugin import RVM, Episode, KernelMethod, code_targets
+from sdkt_plugin import (
+    RVM,
+    Episode,
+    KernelMethod,
+    NonNegativeFloat,
+    class_scores,
+    code_targets,
+    kernel_design,
+)
+
+# Means near -1 and +1 are too close together for a confident softmax.
+_LOGIT_SCALE = 4.0
+_PHOTOGRAPHS = {"learn_noise": True, "price": 2.0}
 
 
 class SparseDKT(KernelMethod):
@@ -15,11 +28,18 @@ class SparseDKT(KernelMethod):
     @dataclass(frozen=True)
     class Settings(RVM.Settings):
         kernel: str = "bn-cosine"
+        query_weight: NonNegativeFloat = 0.0
+        """The weight, beside Eq. 7, of the queries' cross-entropy under the support set's fit."""
+        learn_noise_in_training: bool = False
+        """Learn the noise for Eq. 7, even if predictions use a fixed one."""
 
     Strategy: ClassVar[type[RVM]] = RVM
     regression = True
     search_space = RVM.search_space
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        **dict.fromkeys(("cub", "miniimagenet", "cifar-fs"), _PHOTOGRAPHS),
+        "sinusoid": {"kernel": "rbf", "learn_noise": True},
+    }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": {
             "kernel": "linear",
@@ -32,6 +52,17 @@ class SparseDKT(KernelMethod):
     }
 
     def loss(self, episode: Episode) -> Tensor:
+        strategy = self.strategy
+        learn_noise = self.settings.learn_noise or self.settings.learn_noise_in_training
         # The evidence needs no held-out items, so support and query count alike.
+        design = kernel_design(self.kernel, self.embed(episode.x))
         targets = code_targets(episode.y, episode.ways)
-        return self.strategy.negative_log_evidence(self.kernel, self.embed(episode.x), targets)
+        loss = strategy.with_settings(learn_noise=learn_noise).negative_log_evidence(
+            design, targets
+        )
+        if self.settings.query_weight and episode.ways:
+            mean = strategy.query_mean(design, episode.split(targets)[0])
+            scores = class_scores(mean, episode.ways)
+            missed = cross_entropy(_LOGIT_SCALE * scores.mT, episode.query_y)
+            loss = loss + self.settings.query_weight * missed
+        return loss

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sdkt_adapters.sparse_dkt import SparseDKT
-from sdkt_plugin import SharedRVM
+from sdkt_plugin import NonNegativeFloat, SharedRVM
 
 
 class SharedSparseDKT(SparseDKT):
@@ -14,6 +14,11 @@ class SharedSparseDKT(SparseDKT):
     @dataclass(frozen=True)
     class Settings(SharedRVM.Settings):
         kernel: str = "bn-cosine"
+        query_weight: NonNegativeFloat = 1.0
+        learn_noise_in_training: bool = True
 
     Strategy = SharedRVM
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "sinusoid": SparseDKT.defaults["sinusoid"]
+    }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

@@ -12,7 +12,7 @@ from sdkt_plugin.errors import DivergedError, SdktError, SdktWarning
 from sdkt_plugin.experiment import evaluate, run
 from sdkt_plugin.head import Explanation, Head, Prediction, require_finite
 from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.kernels import kernel_matrix
+from sdkt_plugin.kernels import kernel_design, kernel_matrix
 from sdkt_plugin.method import FeatureMethod, KernelMethod, Method, Problem
 from sdkt_plugin.modes import evaluating
 from sdkt_plugin.result import Result
@@ -68,6 +68,7 @@ __all__ = [
     "evaluate",
     "evaluating",
     "import_torchmeta",
+    "kernel_design",
     "kernel_matrix",
     "load_run",
     "require_finite",

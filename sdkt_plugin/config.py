@@ -123,12 +123,16 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
         del values["strategy_settings"]
     if changes.get("dataset", config.dataset) != config.dataset:
         values = {k: v for k, v in values.items() if k not in ("ways", "shots", "queries")}
+    tested = registry.methods.load(config.method)
     if strategy := changes.get("strategy", config.strategy):
+        tested = registry.strategies.load(str(strategy))
         # The method's own settings play no part in a test under another strategy.
-        own = field_names(registry.strategies.load(strategy).Settings)
+        own = field_names(tested.Settings)
         for key in changes.keys() & config.settings.keys() - {*own, "kernel"}:
             raise SdktError(f"the strategy {strategy} has no setting {key!r}; {suggest(key, own)}")
         changes = {f"{strategy}.{k}" if k in own else k: v for k, v in changes.items()}
+    if any(key.rpartition(".")[2] in tested.tuning_grid for key in changes):
+        values["tune"] = False  # Or tuning would overrule the value that was just asked for.
     return configure(_flatten(values), **changes)
 
 

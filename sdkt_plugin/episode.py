@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -47,19 +47,35 @@ class Episode:
             object.__setattr__(self, "ways", count_ways(self.support_y))
 
     @classmethod
-    def from_torchmeta(cls, batch: Mapping[str, Sequence[Tensor]]) -> Self:
-        """Wrap a batch of torchmeta's `BatchMetaDataLoader`."""
+    def from_torchmeta(
+        cls, batch: Mapping[str, Sequence[Any]], class_ids: dict[Any, int] | None = None
+    ) -> Self:
+        """Wrap a batch of torchmeta's `BatchMetaDataLoader`.
+
+        A dataset with no `target_transform` names its classes. They are numbered in `class_ids`,
+        one dict for all batches of a split, and the episode then knows its dataset-wide classes.
+        """
 
         def single(tensor: Tensor) -> Tensor:
             return tensor.float() if tensor.is_floating_point() else tensor
 
         (support_x, support_y), (query_x, query_y) = batch["train"], batch["test"]
-        if not isinstance(support_y, Tensor):
-            raise SdktError(
-                "the batch's labels are not a tensor; give the torchmeta dataset "
-                "target_transform=Categorical(ways)"
-            )
-        return cls(single(support_x), single(support_y), single(query_x), single(query_y))
+        if isinstance(support_y, Tensor):
+            return cls(single(support_x), single(support_y), single(query_x), single(query_y))
+
+        ids = {} if class_ids is None else class_ids
+        support_class, query_class = (_number_classes(*y, ids) for y in (support_y, query_y))
+        present = torch.stack([task.unique() for task in support_class])
+        relabel = torch.rand(present.shape).argsort(1)
+        known = class_ids is not None
+        return cls(
+            single(support_x),
+            relabel.gather(1, torch.searchsorted(present, support_class)),
+            single(query_x),
+            relabel.gather(1, torch.searchsorted(present, query_class)),
+            support_class=support_class if known else None,
+            query_class=query_class if known else None,
+        )
 
     @property
     def x(self) -> Tensor:
@@ -80,6 +96,18 @@ class Episode:
         """The same episode on another device."""
         moved = {k: send(v, device) for k, v in vars(self).items() if isinstance(v, Tensor)}
         return replace(self, **moved)  # type: ignore[arg-type]
+
+
+def _number_classes(names: Sequence[Any], variants: Tensor, ids: dict[Any, int]) -> Tensor:
+    """`(tasks, items)` from torchmeta's class names and the class augmentation of each."""
+    # Collating transposes strings to (items, tasks), but not numbers.
+    by_task = names.tolist() if isinstance(names, Tensor) else zip(*names, strict=True)
+    return torch.tensor(
+        [
+            [ids.setdefault(key, len(ids)) for key in zip(task, variant, strict=True)]
+            for task, variant in zip(by_task, variants.tolist(), strict=True)
+        ]
+    )
 
 
 def send(tensor: Tensor, device: torch.device | str) -> Tensor:

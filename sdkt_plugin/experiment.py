@@ -1,6 +1,6 @@
 """A whole experiment: check it, meta-train, meta-test, and store it in a run folder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from sdkt_plugin.assembly import as_tested, build_backbone, build_dataset, resol
 from sdkt_plugin.config import RunConfig, is_pretrained
 from sdkt_plugin.data.dataset import Dataset, SplitName
 from sdkt_plugin.evaluation import Evaluator
+from sdkt_plugin.plotting import plot_calibration, plot_fits
 from sdkt_plugin.progress import notice
 from sdkt_plugin.result import Result
 from sdkt_plugin.run_data import RunData
@@ -18,6 +19,8 @@ from sdkt_plugin.run_folder import HISTORY, RunFolder, claim
 from sdkt_plugin.runs import Run, load_run, save_weights
 from sdkt_plugin.tester import Tester
 from sdkt_plugin.training import History, Observer, Trainer, training_protocol
+
+_TASKS_DRAWN = 3
 
 
 class Experiment:
@@ -81,9 +84,7 @@ class Experiment:
         with claim(Path(out), self.config, resume=resume, reuse=reuse) as folder:
             if reuse and folder.config_path.exists() and (finished := folder.own_result()):
                 return finished
-            result = Tester(self.train(folder), dataset=self._given_dataset).test()
-            folder.add_result(result)
-            return result
+            return _test_and_store(Tester(self.train(folder), dataset=self._given_dataset), "test")
 
 
 def run(
@@ -102,6 +103,27 @@ def run(
     return Experiment(config, dataset).run(out, resume=resume)
 
 
+def run_all(
+    configs: Sequence[RunConfig],
+    out: Path,
+    report: Callable[[Result, list[Path]], None],
+    *,
+    resume: bool = True,
+    reuse: bool = False,
+) -> list[Result]:
+    """Run each config, and `report` its result and figures as soon as it has them.
+
+    All are checked against the data before the first one trains. With `reuse`, a finished run of
+    an equal config under `out` is not repeated.
+    """
+    waiting = [Experiment(config) for config in configs]
+    results = []
+    while waiting:  # Popped, so that a finished experiment's memory is given back.
+        results.append(waiting.pop(0).run(out, resume=resume, reuse=reuse))
+        report(results[-1], figures_of(results[-1]))
+    return results
+
+
 def evaluate(
     run_dir: Path | str,
     changes: Mapping[str, Any] | None = None,
@@ -110,10 +132,7 @@ def evaluate(
     dataset: Dataset | None = None,
 ) -> Result:
     """Test a trained run again, with other test-time keys, and add the result to its folder."""
-    tester = open_tester(run_dir, changes, dataset)
-    result = tester.test(split=split)
-    tester.run.folder.add_result(result)
-    return result
+    return _test_and_store(open_tester(run_dir, changes, dataset), split)
 
 
 def open_tester(
@@ -124,3 +143,23 @@ def open_tester(
     if dataset is not None:
         changes["dataset"] = dataset
     return Tester(load_run(run_dir, str(changes["device"])), changes, dataset)
+
+
+def figures_of(result: Result) -> list[Path]:
+    """The pictures that were stored with a result: its calibration, or its regression fits."""
+    return [path for path in [RunFolder(result.run_dir).figure_path(result)] if path.exists()]
+
+
+def _test_and_store(tester: Tester, split: SplitName) -> Result:
+    result = tester.test(split=split)
+    tester.run.folder.add_result(result)
+    path = tester.run.folder.figure_path(result)
+    if not result.regression:
+        plot_calibration(path, {result.label: result})
+    elif tester.run.method.backbone.input_shape == (1,):
+        protocol = tester.data.protocol(tester.config, split)
+        tasks = tester.data.split(split).episodes(protocol, result.seed, range(_TASKS_DRAWN))
+        tasks = tasks.to(tester.device)
+        method = as_tested(tester.run.method, tester.config).with_settings(**result.tuned)
+        plot_fits(path, method.adapt(tasks.support_x, tasks.support_y), tasks, result.label)
+    return result

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sdkt_plugin.result import Result
 from sdkt_plugin.storage import atomic_path
+
+if TYPE_CHECKING:
+    from sdkt_plugin.episode import Episode
+    from sdkt_plugin.head import Head
 
 # Users' names are drawn as they are, never as TeX.
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
@@ -87,6 +91,30 @@ def plot_calibration(path: Path, results: Mapping[str, Result]) -> None:
         reliability.set(title="Reliability", xlabel="stated probability", ylabel="accuracy")
         reliability.legend(frameon=False, fontsize="small")
         coverage.set(title="Declining the least sure", xlabel="share answered", ylabel="accuracy")
+
+
+def plot_fits(path: Path, head: "Head", tasks: "Episode", title: str) -> None:
+    """Regression on one input: each task's mean, its 95% band and its support vectors."""
+    import torch
+
+    from sdkt_plugin.metrics import Z95
+
+    x, y = tasks.support_x[..., 0].cpu(), tasks.support_y.flatten(1).cpu()
+    grid = torch.linspace(x.min(), x.max(), 300)
+    prediction = head.predict(grid.expand(len(x), -1)[..., None].to(tasks.support_x))
+    with figure(path, columns=len(x), size=(3.6 * len(x), 3.3)) as panels:
+        for task, axes in enumerate(panels):
+            mean = prediction.scores[task, :, 0].cpu()
+            axes.plot(x[task], y[task], ".", color="grey", markersize=4, label="support set")
+            axes.plot(grid, mean, label="mean")
+            if prediction.variance is not None:
+                band = Z95 * prediction.variance[task, :, 0].cpu().sqrt()
+                axes.fill_between(grid, mean - band, mean + band, alpha=0.25, label="95% band")
+            if head.kept is not None:
+                kept = head.kept[task, :, 0].cpu()
+                axes.plot(x[task, kept], y[task, kept], "ko", fillstyle="none", label="vectors")
+        panels[0].set_title(title)
+        panels[0].legend(frameon=False, fontsize="small")
 
 
 def _vectors(result: Result) -> float:

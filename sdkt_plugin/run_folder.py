@@ -82,6 +82,10 @@ class RunFolder:
         name = f"{time.time_ns()}-{result.split}-{result.id[:8]}.json"
         RESULT.write_json(self.path / "results" / name, asdict(result))
 
+    def figure_path(self, result: Result) -> Path:
+        kind = "fit" if result.regression else "calibration"
+        return self.path / "figures" / f"{kind}-{result.id[:8]}.png"
+
     @contextmanager
     def locked(self, wait: bool) -> Iterator[None]:
         """Keep other processes from training here. A killed process leaves no stale lock."""

@@ -89,3 +89,70 @@ def sdkt(capsys, tmp_path, monkeypatch):
         return Finished(ended.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def tiny_omniglot(tmp_path_factory):
+    """A torchmeta root in Omniglot's layout. A character is a pattern of blocks, with noise."""
+    import h5py
+    import numpy as np
+
+    folder, random = tmp_path_factory.mktemp("root") / "omniglot", np.random.default_rng(0)
+    folder.mkdir()
+    with h5py.File(folder / "data.hdf5", "w") as data:
+        for split in ("train", "val", "test"):
+            labels = [["images_background", split, f"character{n}"] for n in range(8)]
+            (folder / f"vinyals_{split}_labels.json").write_text(json.dumps(labels))
+            for label in labels:
+                blocks = random.integers(0, 2, (5, 5)) * 200 + random.integers(0, 55, (20, 5, 5))
+                data["/".join(label)] = blocks.repeat(21, 1).repeat(21, 2).astype(np.uint8)
+    return folder.parent
+
+
+@pytest.fixture(scope="session")
+def mlflow_runs():
+    """Read a store with MLflow's own client: that client, and the runs from oldest to newest."""
+    from sdkt_plugin.tracking.store import MlflowClient
+
+    def read(uri, experiment="sdkt"):
+        client = MlflowClient(uri)
+        found = client.get_experiment_by_name(experiment)
+        ids = [found.experiment_id] if found else []
+        return client, client.search_runs(ids, order_by=["attributes.start_time"])
+
+    return read
+
+
+@pytest.fixture
+def silent_port():
+    """A port on loopback that is reserved for the test, and at which nothing listens."""
+    import socket
+
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def make_result():
+    """A result with a given accuracy and number of vectors, for tests of what reads results."""
+    from sdkt_plugin.config import RunConfig
+    from sdkt_plugin.result import Result
+
+    def make(accuracy, vectors, config=(), **changes):
+        config = RunConfig(**dict(config)).to_dict()
+        shared = ("method", "strategy", "backbone", "dataset", "ways", "shots", "queries", "seed")
+        values = {key: config[key] for key in (*shared, "episodes")} | {
+            "accuracy": accuracy,
+            "accuracy_ci95": 0.01,
+            "support_vectors": vectors,
+            "support_vectors_per_head": vectors,
+            "support_size": 100,
+            "split": "test",
+            "transductive": False,
+            "run_dir": "elsewhere",
+        }
+        unknown = {"backend": None, "classes": None, "train_seconds": 0.0, "test_seconds": 0.0}
+        return Result(**values | unknown | changes, config=config)
+
+    return make

@@ -21,7 +21,7 @@ class Conv4(ImageBackbone):
         self.out_features = _WIDTH * (height // 16) * (width // 16)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.blocks(self.match_channels(images)).flatten(1)
+        return self.blocks(self.arrange(images)).flatten(1)
 
 
 def _block(channels: int) -> nn.Sequential:

@@ -95,7 +95,7 @@ class PretrainedBackbone(ImageBackbone, ABC):
     def trunk_features(self, images: Tensor) -> Tensor:
         """The pretrained network's own features, before any projection."""
         wanted = self.preprocessing
-        images = self.match_channels(images)
+        images = self.arrange(images)
         shorter = min(images.shape[2:])
         if shorter != wanted.resized:
             sides = [side * wanted.resized // shorter for side in images.shape[2:]]
@@ -103,7 +103,7 @@ class PretrainedBackbone(ImageBackbone, ABC):
         top, left = (round((side - wanted.size) / 2) for side in images.shape[2:])
         images = images[..., top : top + wanted.size, left : left + wanted.size].clamp(0, 1)
         pixels = (images - self.get_buffer("mean")) / self.get_buffer("std")
-        return self.trunk(pixels.to(memory_format=torch.channels_last))
+        return self.trunk(self.arrange(pixels))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.projection(inputs if inputs.ndim == 2 else self.trunk_features(inputs))

@@ -24,7 +24,7 @@ class ResNet12(ImageBackbone):
         self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.blocks(self.match_channels(images)).mean((2, 3))
+        return self.blocks(self.arrange(images)).mean((2, 3))
 
 
 class _Block(nn.Module):

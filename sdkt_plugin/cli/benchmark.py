@@ -1,7 +1,7 @@
 """`sdkt run` and `sdkt eval`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -15,10 +15,12 @@ _DEFAULT_METHODS = ["sparse-dkt", "sparse-dkt-shared", "dkt"]
 
 @app.command()
 def run(
+    context: typer.Context,
     methods: options.Methods = None,
     strategy: options.Strategy = None,
     dataset: options.Dataset = None,
     data_root: options.DataRoot = None,
+    skip_unreadable: options.SkipUnreadable = False,
     backbone: options.Backbone = None,
     ways: options.Ways = None,
     shots: options.Shots = None,
@@ -37,47 +39,32 @@ def run(
 ) -> None:
     """Meta-train, meta-test, log, and print accuracy against support vectors."""
     from sdkt_plugin.config import configure_each
-    from sdkt_plugin.experiment import Experiment
+    from sdkt_plugin.experiment import run_all
+    from sdkt_plugin.tracking import Tracker
 
-    values = options.gather(
-        config_file,
-        assignments,
-        method=methods or None,
-        strategy=strategy,
-        dataset=dataset,
-        data_root=data_root,
-        backbone=backbone,
-        ways=ways,
-        shots=shots,
-        queries=queries,
-        steps=steps,
-        episodes=episodes,
-        seed=seed,
-        device=device,
-    )
-    chosen = values.pop("method", None) or _DEFAULT_METHODS
+    values = options.gather(config_file, assignments, **options.config_flags(context))
+    in_file = values.pop("method", None)
+    chosen = methods or in_file or _DEFAULT_METHODS
     configs = configure_each(chosen if isinstance(chosen, list) else [chosen], values)
-    # Every method is checked against the data before the first one trains.
-    experiments = [Experiment(config) for config in configs]
-    results = []
-    while experiments:
-        results.append(experiments.pop(0).run(out, resume=resume))
-    print_results(results, as_json)
+    tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
+    print_results(run_all(configs, out, tracker.log_result, resume=resume), as_json)
 
 
 @app.command("eval")
 def evaluate(
+    context: typer.Context,
     run_dir: options.RunDir,
     strategy: options.Strategy = None,
     dataset: options.Dataset = None,
     data_root: options.DataRoot = None,
+    skip_unreadable: options.SkipUnreadable = False,
     ways: options.Ways = None,
     shots: options.Shots = None,
     queries: options.Queries = None,
     episodes: options.Episodes = None,
     seed: options.Seed = None,
     device: options.Device = None,
-    split: Annotated[Literal["val", "test"], typer.Option(help="The classes to test on.")] = "test",
+    split: options.Split = "test",
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
     config_file: options.ConfigFile = None,
@@ -87,18 +74,8 @@ def evaluate(
     """Test a trained run again: under another strategy, protocol or dataset."""
     from sdkt_plugin import experiment
 
-    changes = options.gather(
-        config_file,
-        assignments,
-        strategy=strategy,
-        dataset=dataset,
-        data_root=data_root,
-        ways=ways,
-        shots=shots,
-        queries=queries,
-        episodes=episodes,
-        seed=seed,
-        device=device,
-    )
+    tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
+    changes = options.gather(config_file, assignments, **options.config_flags(context))
     result = experiment.evaluate(run_dir, changes, split=split)
+    tracker.log_result(result, experiment.figures_of(result))
     print_results([result], as_json)

@@ -1,6 +1,7 @@
-"""`sdkt list`."""
+"""`sdkt list` and `sdkt check`: what is registered, and whether it behaves."""
 
 from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
@@ -28,3 +29,22 @@ def list_registered(as_json: options.Json = False) -> None:
         ]
         print_table([group.kind, "package", "about"], rows, text_columns=3)
         print()
+
+
+@app.command()
+def check(
+    method: Annotated[str, typer.Argument(help="A registered method.")],
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check that a method keeps the rules of the interface. Status 1 if it does not."""
+    from sdkt_plugin.testing import CHECK_NAMES, check_method
+
+    verdicts = check_method(method, CHECK_NAMES, **options.gather(None, assignments))
+    if as_json:
+        print_json({"method": method, "checks": list(map(asdict, verdicts))})
+    else:
+        rows = [[v.check, v.status, v.detail] for v in verdicts]
+        print_table(["check", "status", "detail"], rows, text_columns=3)
+    if any(verdict.status == "failed" for verdict in verdicts):
+        raise typer.Exit(1)

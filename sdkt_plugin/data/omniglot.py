@@ -28,12 +28,13 @@ class Omniglot(Benchmark):
         "ways": 5,
         "shots": 15,
         "queries": 5,
-        "train_ways": 5,
-        "train_shots": 15,
-        "train_queries": 5,
+        "train_ways": 20,
+        "train_shots": 3,
+        "train_queries": 2,
         "steps": 4000,
-        "val_every": 500,
-        "val_episodes": 100,
+        "lr": 3e-3,
+        "val_every": 1000,
+        "val_episodes": 400,
         "episodes": 1000,
     }
     native_size = _SIDE

@@ -1,22 +1,29 @@
 """Relevance vector machines: the paper's, one with shared vectors, and the fixed-point form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-from gpytorch.kernels import Kernel
+import torch
 from torch import Tensor
 
 from sdkt_plugin import rvm
 from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.kernels import Design, kernel_design
+from sdkt_plugin.kernels import Design
 from sdkt_plugin.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from sdkt_plugin.strategies.strategy import KernelStrategy, Support
+
+_SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "backend")
+
+# The shared RVM's defaults, chosen on validation classes (docs/method.md).
+_NOISE_SHARE = 0.16
+_FULL_PRICE, _FULL_PRICE_SHOTS = 5.0, 15
 
 
 @dataclass(frozen=True)
 class _Likelihood(KernelStrategy.Settings):
+    centre: bool = True
     noise: PositiveFloat = 0.1
     """The noise variance; its starting value when it is learned."""
     learn_noise: bool = False
@@ -43,32 +50,65 @@ class RVM(KernelStrategy):
         "price": {"uniform": [0.0, 10.0]},
     }
 
+    @classmethod
+    def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        return [{"price": price} for price in (0.0, 2.0, 5.0, 10.0)]
+
     def solve(self, support: Support) -> KernelHead:
         design, budget = support.design, self.settings.max_vectors
-        solve = partial(self._solve, targets=support.targets, price=self.settings.price)
+        solve = partial(self._solve, targets=support.targets, price=self._price(support))
         if budget and not self.shared and support.targets.shape[-1] > 1:
             # Separate heads cannot keep to a common budget, so they pick from a shared shortlist.
             shortlist = solve(design, shared=True, max_vectors=budget).kept[..., 0]
             design, budget = _only(design, shortlist), None
         return support.posterior_head(solve(design, shared=self.shared, max_vectors=budget))
 
-    def negative_log_evidence(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Tensor:
+    def negative_log_evidence(self, design: Design, targets: Tensor) -> Tensor:
         """Lines 3 to 5 of Algorithm 1: minus Eq. 7 at the fitted alpha, per item and head.
 
         Alpha and the noise are at a stationary point, so holding them fixed gives the exact
         gradient. Price and budget are left out: they are dials for test time, and a fit that
         they had emptied would have no gradient.
         """
-        design = kernel_design(kernel, features)
-        fit = self._solve(design, targets, shared=self.shared, check=features.is_cpu)
+        fit = self._solve(design, targets, shared=self.shared, check=targets.is_cpu)
         evidence = rvm.log_evidence(
             design, targets, fit.alpha, fit.noise, intercept=self.settings.intercept
         )
         return -evidence.mean() / targets.shape[1]
 
+    def query_mean(self, design: Design, targets: Tensor) -> Tensor:
+        """The mean of Eq. 9 for the items after the first `n`, from a fit to those `n` alone.
+
+        It is differentiable in `design`, the kernel of support and query items together, with
+        alpha held fixed. `targets` is `(tasks, n, heads)`.
+        """
+        n = targets.shape[1]
+        if isinstance(design, tuple):
+            rows = design[0] @ design[1][:, :n].mT
+        else:
+            rows = design[..., :n]
+        fit = self._solve(rows[:, :n], targets, shared=self.shared, check=targets.is_cpu)
+        level = torch.zeros_like(targets[:, :1])
+        if self.settings.intercept:
+            rows, level = rows - rows[:, :n].mean(1, keepdim=True), targets.mean(1, keepdim=True)
+        # As the GP of Eq. 4, whose shapes do not depend on how many vectors were kept.
+        groups = 1 if self.shared else targets.shape[2]
+        alpha, noise = fit.alpha.mT[:, :groups, None], fit.noise[:, :groups, None, None]
+        covariance = (rows[:, None] / alpha) @ rows[:, None, :n].mT
+        noisy = covariance[:, :, :n] + noise * torch.eye(n, device=rows.device)
+        residual = (targets - level).unflatten(2, (groups, -1)).transpose(1, 2)
+        mean = covariance[:, :, n:] @ torch.linalg.solve_ex(noisy, residual).result
+        return mean.transpose(1, 2).flatten(2) + level
+
     def _solve(self, design: Design, targets: Tensor, **options: Any) -> rvm.Fit:
-        names = ("noise", "learn_noise", "intercept", "tol", "backend")
-        return rvm.solve(design, targets, **{n: getattr(self.settings, n) for n in names} | options)
+        options |= {name: getattr(self.settings, name) for name in _SOLVER_SETTINGS}
+        return rvm.solve(design, targets, noise=self._noise(targets), **options)
+
+    def _noise(self, targets: Tensor) -> float:
+        return self.settings.noise
+
+    def _price(self, support: Support) -> float:
+        return self.settings.price
 
 
 class SharedRVM(RVM):
@@ -76,9 +116,30 @@ class SharedRVM(RVM):
 
     @dataclass(frozen=True)
     class Settings(RVM.Settings):
-        price: NonNegativeFloat = 5.0
+        noise: PositiveFloat | None = None  # type: ignore[assignment]
+        """By default 0.16 of the variance of the -1/+1 targets, which is 0.1 for five ways."""
+        price: NonNegativeFloat | None = None  # type: ignore[assignment]
+        """By default 5, less in proportion below 15 shots, and 0 when there is a budget."""
 
     shared = True
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"noise": (None, 0.3)}
+
+    @classmethod
+    def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        return [{"max_vectors": budget} for budget in budgets]
+
+    def _noise(self, targets: Tensor) -> float:
+        ways = max(targets.shape[-1], 2)
+        return self.settings.noise or _NOISE_SHARE * 4 * (ways - 1) / ways**2
+
+    def _price(self, support: Support) -> float:
+        if self.settings.price is not None:
+            return self.settings.price
+        if self.settings.max_vectors:
+            return 0.0
+        # A vector can earn little evidence from few labels, and a full price would keep none.
+        shots = support.targets.shape[1] / (support.ways or 1)
+        return _FULL_PRICE * min(shots / _FULL_PRICE_SHOTS, 1)
 
 
 class FixedPointRVM(KernelStrategy):

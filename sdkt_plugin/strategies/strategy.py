@@ -1,6 +1,7 @@
 """The interface of an adaptation strategy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from sdkt_plugin.head import Head, require_finite
 from sdkt_plugin.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.kernels import Design, Linear, centred, kernel_design, kernel_matrix
 from sdkt_plugin.modes import evaluating
-from sdkt_plugin.settings import Configurable
+from sdkt_plugin.settings import Configurable, field_names
 
 
 class Strategy(Configurable, ABC):
@@ -33,6 +34,13 @@ class Strategy(Configurable, ABC):
     @abstractmethod
     def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
         """Fit features `(tasks, n, d)` to labels `(tasks, n)` or real targets `(tasks, n, c)`."""
+
+    @classmethod
+    def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        """The settings of this strategy's points in `sdkt frontier`."""
+        if "max_vectors" in field_names(cls.Settings):
+            return [{"max_vectors": budget} for budget in budgets]
+        return [{}]
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,11 @@ class SVM(KernelStrategy):
     search_space: ClassVar[Mapping[str, Any]] = {"cost": {"loguniform": [0.03, 30.0]}}
     tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"cost": (1.0, 10.0, 3.0, 0.3, 0.1)}
 
+    @classmethod
+    def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        """An SVM has no budget; a higher cost is all that makes it sparser."""
+        return [{"cost": cost} for cost in (0.3, 1.0, 10.0)]
+
     def solve(self, support: Support) -> KernelHead:
         weights, intercept = self.optimum(support.matrix, support.targets)
         kept = weights.abs() > _SUPPORT_THRESHOLD * weights.abs().amax(1, keepdim=True)

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test lint install
+
+run: $(READY)
+	$(BIN)/sdkt run $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(READY)
+
+$(READY): setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[torchmeta,sweep,pretrained,easyfsl,dev]"
+	@# torchmeta pins torch below 1.10, which it does not need.
+	$(BIN)/pip install --quiet --no-deps torchmeta==1.8.0
+	touch $@

@@ -1,0 +1,111 @@
+"""`sdkt frontier` and `sdkt reproduce`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def frontier(
+    context: typer.Context,
+    run_dir: options.RunDir,
+    strategies: Annotated[
+        list[str] | None, typer.Option("--strategy", help="A strategy; may be repeated.")
+    ] = None,
+    budgets: Annotated[
+        list[int] | None, typer.Option("--budget", min=1, help="Vectors; may be repeated.")
+    ] = None,
+    dataset: options.Dataset = None,
+    data_root: options.DataRoot = None,
+    ways: options.Ways = None,
+    shots: options.Shots = None,
+    queries: options.Queries = None,
+    episodes: options.Episodes = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    split: options.Split = "test",
+    out: Annotated[Path | None, typer.Option(help="For the table and the plots.")] = None,
+    tracking_uri: options.TrackingUri = None,
+    no_tracking: options.NoTracking = False,
+    config_file: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Trace accuracy against support vectors for a trained run."""
+    from sdkt_plugin.frontier import trace_frontier
+    from sdkt_plugin.result_table import by_protocol, result_table
+
+    tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
+    changes = options.gather(config_file, assignments, **options.config_flags(context))
+    traced = trace_frontier(
+        run_dir, changes, strategies=strategies or (), budgets=budgets or (), split=split, out=out
+    )
+    results = traced.results
+    tracker.log_group(f"frontier of {Path(results[0].run_dir).name}", results, traced.files)
+    if as_json:
+        print_json(
+            {"results": [r.summary() for r in results], "files": list(map(str, traced.files))}
+        )
+        return
+    header, rows = result_table(results)
+    rows = [
+        [str(result.strategy), dial, *row[1:]]
+        for result, dial, row in zip(results, traced.dials, rows, strict=True)
+    ]
+    title = next(iter(by_protocol(results)))
+    print_table(["strategy", "settings", *header[1:]], rows, title, text_columns=2)
+    for note in results[0].notes:
+        print(f"Note: {note}")
+    print(f"Table and plots: {traced.files[0].parent}")
+
+
+@app.command()
+def reproduce(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="omniglot, cub or miniimagenet.")],
+    methods: options.Methods = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="How many; 3, or 1 if quick.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A budget that suits a CPU.")] = False,
+    data_root: options.DataRoot = None,
+    backbone: options.Backbone = None,
+    queries: options.Queries = None,
+    steps: options.Steps = None,
+    episodes: options.Episodes = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    out: options.Out = Path("runs"),
+    tracking_uri: options.TrackingUri = None,
+    no_tracking: options.NoTracking = False,
+    config_file: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a table of the paper, or go on with it, and print ours beside theirs."""
+    from sdkt_plugin import reproduction
+    from sdkt_plugin.experiment import run_all
+    from sdkt_plugin.progress import notice
+    from sdkt_plugin.tracking import Tracker
+
+    values = options.gather(config_file, assignments, **options.config_flags(context))
+    plan = reproduction.plan(name, values, methods or (), seeds, quick)
+    tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
+    cuts = f"Not the full budget. {'; '.join(plan.cuts)}." if plan.cuts else ""
+    notice(f"{len(plan.configs)} runs. {cuts}")
+    results = run_all(plan.configs, out, tracker.log_result, reuse=True)
+    rows = reproduction.summarise(name, results)
+    if as_json:
+        summaries = [result.summary() for result in results]
+        print_json({"results": summaries, "table": list(map(asdict, rows)), "cuts": plan.cuts})
+        return
+    first = results[0]
+    title = f"{name}, {first.ways}-way {first.shots}-shot, {first.classes} test classes"
+    print_table(*reproduction.table(rows), title)
+    for note in filter(None, [cuts, *first.notes]):
+        print(f"Note: {note}")

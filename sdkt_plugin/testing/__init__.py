@@ -1,0 +1,11 @@
+"""The conformance checks of `sdkt check`, for a plugin's own test suite too.
+
+Example:
+    >>> @pytest.mark.parametrize("check", CHECK_NAMES)
+    ... def test_my_method(check):
+    ...     assert_conforms("my-method", check)
+"""
+
+from sdkt_plugin.testing.runner import CHECK_NAMES, Verdict, assert_conforms, check_method
+
+__all__ = ["CHECK_NAMES", "Verdict", "assert_conforms", "check_method"]

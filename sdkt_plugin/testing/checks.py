@@ -1,0 +1,273 @@
+"""What every method must do. A check's docstring says what it shows; it raises `Failure`."""
+
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from sdkt_plugin.data.dataset import Protocol
+from sdkt_plugin.episode import Episode, class_scores
+from sdkt_plugin.head import Head, Prediction
+from sdkt_plugin.kernel_head import KernelHead
+from sdkt_plugin.kernels import kernel_matrix
+from sdkt_plugin.method import Method
+from sdkt_plugin.modes import evaluating
+from sdkt_plugin.testing.subject import PROTOCOL, TASKS, Subject
+
+# Of the largest score: room for float32 features and for a solver's stopping rule.
+_TOLERANCE = 5e-3
+
+
+class Failure(Exception):
+    """The method breaks a rule. The message says how, and what usually causes that."""
+
+
+class NotApplicable(Exception):
+    """The method has declared itself in a way that the check does not cover."""
+
+
+def shapes(subject: Subject) -> None:
+    """the loss, the predictions and `kept` have the right shapes and types"""
+    method = subject.build()
+    loss = method.loss(subject.training_tasks(method))
+    if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.is_floating_point()):
+        raise Failure(
+            f"loss returned {_describe(loss)}; return a float scalar, the mean over tasks"
+        )
+    for ways in (PROTOCOL.ways, 2):
+        tasks = subject.tasks(Protocol(ways, PROTOCOL.shots, PROTOCOL.queries))
+        head = method.adapt(tasks.support_x, tasks.support_y)
+        if not isinstance(head, Head):
+            raise Failure(f"adapt returned {_describe(head)}; return a Head")
+        prediction = head.predict(tasks.query_x)
+        wanted = (*tasks.query_y.shape, ways)
+        _require_floats("scores", prediction.scores, wanted, "(tasks, queries, classes)")
+        if prediction.variance is not None:
+            _require_floats("variance", prediction.variance, wanted, "like the scores")
+            if not (prediction.variance > 0).all():
+                raise Failure("the variance is not positive; include the noise in it")
+        if prediction.novelty is not None:
+            _require_floats("novelty", prediction.novelty, wanted[:2], "(tasks, queries)")
+        kept = head.kept
+        if kept is not None and (kept.dtype, kept.shape[:-1]) != (
+            torch.bool,
+            tasks.support_y.shape,
+        ):
+            raise Failure(f"kept is {_describe(kept)}; make it boolean, (tasks, items, heads)")
+
+
+def gradients(subject: Subject) -> None:
+    """the loss reaches the parameters"""
+    method = subject.build()
+    loss = method.loss(subject.training_tasks(method))
+    if not loss.requires_grad:
+        raise Failure("the loss has no gradient; use embed, not encode, and do not detach")
+    loss.backward()
+    trained = {name: p for name, p in method.named_parameters() if p.requires_grad}
+    if missed := [n for n, p in trained.items() if p.grad is None or not p.grad.isfinite().all()]:
+        raise Failure(
+            f"{', '.join(missed[:4])} got no finite gradient; use every parameter in the loss, "
+            "or set its requires_grad to False"
+        )
+    if not any(p.grad is not None and p.grad.any() for p in method.backbone.parameters()):
+        raise Failure("the backbone's gradient is zero; the loss must depend on the features")
+
+
+def loss_falls(subject: Subject) -> None:
+    """training on one batch lowers its loss"""
+    losses = subject.training[1]
+    if not losses[-1] < losses[0] - 1e-3 * abs(losses[0]):
+        raise Failure(
+            f"the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses)} steps; "
+            "check its sign, and that its gradient is its own"
+        )
+
+
+def label_order(subject: Subject) -> None:
+    """relabelling the classes only reorders the scores"""
+    method, tasks = subject.trained(), subject.tasks()
+    relabel = torch.arange(PROTOCOL.ways).roll(1)
+    moved = method.adapt(tasks.support_x, relabel[tasks.support_y]).predict(tasks.query_x)
+    advice = "treat all labels alike"
+    _require_same(_scores(method, tasks), moved.scores[..., relabel], "relabelling classes", advice)
+
+
+def support_order(subject: Subject) -> None:
+    """reordering the support set changes nothing"""
+    method, tasks = subject.trained(), subject.tasks()
+    moved = method.adapt(tasks.support_x.flip(1), tasks.support_y.flip(1)).predict(tasks.query_x)
+    advice = "read the labels, never the positions"
+    _require_same(_scores(method, tasks), moved.scores, "reordering the support set", advice)
+
+
+def query_independence(subject: Subject) -> None:
+    """a query's prediction does not depend on the other queries"""
+    method, tasks = subject.trained(), subject.tasks()
+    if method.transductive:
+        raise NotApplicable("the method declares itself transductive")
+    head = method.adapt(tasks.support_x, tasks.support_y)
+    together, alone = head.predict(tasks.query_x), head.predict(tasks.query_x[:, :1])
+    advice = "take no statistics from the queries, or declare the method transductive"
+    _require_same(together.scores[:, :1], alone.scores, "leaving out the other queries", advice)
+
+
+def task_independence(subject: Subject) -> None:
+    """a task does not depend on the other tasks of its batch"""
+    method, tasks = subject.trained(), subject.tasks()
+    alone = method.adapt(tasks.support_x[-1:], tasks.support_y[-1:]).predict(tasks.query_x[-1:])
+    advice = "reduce over items, never over the task axis"
+    _require_same(_scores(method, tasks)[-1:], alone.scores, "leaving out the other tasks", advice)
+
+
+def unchanged(subject: Subject) -> None:
+    """adapting and predicting leave the method as it was"""
+    method, tasks = subject.trained(), subject.tasks()
+    before = _state(method)
+    _scores(method, tasks)
+    after = _state(method)
+    if changed := sorted(name for name in before | after if before.get(name) != after.get(name)):
+        raise Failure(
+            f"adapting changed {', '.join(changed[:4])}; keep a task's state in its head, and "
+            "use encode, not embed"
+        )
+
+
+def save_and_load(subject: Subject) -> None:
+    """a method loaded from its state dict predicts as before"""
+    method, fresh, tasks = subject.trained(), subject.build(seed=1), subject.tasks()
+    weights = {name: tensor.contiguous().clone() for name, tensor in method.state_dict().items()}
+    fresh.load_state_dict(load(save(weights)))
+    advice = "register everything that is learned or drawn as a parameter or a buffer"
+    _require_same(_scores(method, tasks), _scores(fresh, tasks), "saving and loading", advice)
+
+
+def same_seed(subject: Subject) -> None:
+    """the same seed gives the same training and the same predictions"""
+
+    def outcome() -> tuple[list[float], list[Any]]:
+        method, losses = subject.train(steps=2)
+        return losses, _scores(method, subject.tasks()).tolist()
+
+    if outcome() != outcome():
+        raise Failure("two runs with one seed differ; draw random numbers from torch alone")
+
+
+def kept_items(subject: Subject) -> None:
+    """a head stores only the items that it declares, and its scores follow from them"""
+    method, tasks = subject.trained(), subject.tasks()
+    head = method.adapt(tasks.support_x, tasks.support_y)
+    declared = torch.zeros_like(tasks.support_y).bool() if head.kept is None else head.kept.any(-1)
+    features = method.encode(tasks.support_x)
+    stored = torch.zeros_like(declared)
+    for tensor in _tensors(head, {id(module) for module in method.modules()}):
+        stored |= _holds(tensor, features) | _holds(tensor, tasks.support_x.flatten(2))
+    if hidden := int((stored & ~declared).sum()):
+        raise Failure(
+            f"the heads of {TASKS} tasks store {hidden} support items that `kept` does not mark; "
+            "drop them, or mark them"
+        )
+    if isinstance(head, KernelHead):
+        advice = "a kernel head's score is its intercept plus weights times the kept items' kernel"
+        rebuilt = _rebuild(head, features, method.encode(tasks.query_x))
+        _require_same(head.predict(tasks.query_x).scores, rebuilt, "using only `kept`", advice)
+
+
+CHECKS: Mapping[str, Callable[[Subject], None]] = {
+    check.__name__.replace("_", "-"): check
+    for check in (
+        shapes,
+        gradients,
+        loss_falls,
+        label_order,
+        support_order,
+        query_independence,
+        task_independence,
+        unchanged,
+        save_and_load,
+        same_seed,
+        kept_items,
+    )
+}
+
+
+def _scores(method: Method, tasks: Episode) -> Tensor:
+    prediction: Prediction = method.adapt(tasks.support_x, tasks.support_y).predict(tasks.query_x)
+    return prediction.scores
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def _require_floats(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> None:
+    if not (isinstance(value, Tensor) and value.shape == shape and value.is_floating_point()):
+        raise Failure(f"{name} is {_describe(value)}; return floats of shape {shape}, {meaning}")
+    if not value.isfinite().all():
+        raise Failure(f"{name} is not finite; guard divisions and logarithms")
+
+
+def _require_same(expected: Tensor, found: Tensor, change: str, advice: str) -> None:
+    moved, size = float((expected - found).abs().max()), float(expected.abs().max())
+    if not moved <= _TOLERANCE * size:
+        raise Failure(f"{change} moved a score by {moved:.3g}, of at most {size:.3g}; {advice}")
+
+
+def _state(method: Method) -> dict[str, Any]:
+    """Comparable stand-ins for every attribute of the method and its submodules."""
+    state = {name: tensor.tolist() for name, tensor in method.state_dict().items()}
+    for prefix, module in method.named_modules():
+        for name, value in vars(module).items():
+            if name not in vars(_BLANK_MODULE) or name == "training":
+                content = value.tolist() if isinstance(value, Tensor) else repr(value)
+                state[f"{prefix}.{name}".lstrip(".")] = content
+    return state
+
+
+_BLANK_MODULE = nn.Module()
+
+
+def _tensors(holder: Any, seen: set[int]) -> Iterator[Tensor]:
+    """Every tensor within reach: through attributes, containers and closures."""
+    if id(holder) in seen or isinstance(holder, type | types.ModuleType):
+        return
+    seen.add(id(holder))
+    if isinstance(holder, Tensor):
+        yield holder
+        return
+    parts = list(getattr(holder, "__dict__", {}).values())
+    if isinstance(holder, Mapping):
+        parts += holder.values()
+    elif isinstance(holder, list | tuple | set):
+        parts += holder
+    elif isinstance(holder, types.FunctionType):
+        parts += [cell.cell_contents for cell in holder.__closure__ or ()]
+    for part in parts:
+        yield from _tensors(part, seen)
+
+
+def _holds(tensor: Tensor, items: Tensor) -> Tensor:
+    """Which of `items` `(tasks, n, d)` the tensor holds for their task, at whatever scale."""
+    tasks, _, width = items.shape
+    if not tensor.is_floating_point() or tensor.shape[:1] != (tasks,):
+        return torch.zeros(items.shape[:2], dtype=torch.bool)
+    layouts = [tensor, tensor.mT] if tensor.ndim == 3 else [tensor]
+    rows = [t.reshape(tasks, -1, width) for t in layouts if t[0].numel() % width == 0]
+    directions = nn.functional.normalize(torch.cat([items[:, :0], *rows], 1).double(), dim=-1)
+    return (nn.functional.normalize(items.double(), dim=-1) @ directions.mT > 1 - 1e-9).any(-1)
+
+
+def _rebuild(head: KernelHead, support: Tensor, query: Tensor) -> Tensor:
+    """The scores from the support set itself, with weight on the items that `kept` marks alone."""
+    weights = head.weights.new_zeros(*support.shape[:2], head.weights.shape[2])
+    weights.scatter_add_(
+        1, head.index.clamp_min(0)[..., None].expand_as(head.weights), head.weights
+    )
+    with evaluating(head.kernel):
+        similarity = kernel_matrix(head.kernel, query, support)
+    weights = weights * (0 if head.kept is None else head.kept)
+    return class_scores(similarity @ weights + head.intercept[:, None], head.ways)

@@ -1,0 +1,64 @@
+"""Running the checks on a method, and reporting them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from sdkt_plugin import registry
+from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.method import Method
+from sdkt_plugin.settings import validate
+from sdkt_plugin.testing.checks import CHECKS, Failure, NotApplicable
+from sdkt_plugin.testing.subject import Subject
+
+CHECK_NAMES = tuple(CHECKS)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One check's outcome. `detail` is what it showed, why it failed, or why it is exempt."""
+
+    check: str
+    status: Literal["passed", "failed", "exempt"]
+    detail: str
+
+
+def check_method(
+    method: str | type[Method], checks: Sequence[str] = CHECK_NAMES, **settings: Any
+) -> list[Verdict]:
+    """Check a registered method, or a class that is not registered yet."""
+    kind = registry.methods.load(method) if isinstance(method, str) else method
+    validate(kind.Settings, settings, kind.__name__)
+    # A kernel method cannot do better than its strategy, so it has that one's exemptions too.
+    exemptions = {**getattr(kind, "Strategy", Method).exemptions, **kind.exemptions}
+    for name in (*checks, *exemptions):
+        if name not in CHECKS:
+            raise SdktError(f"there is no check {name!r}; {suggest(name, CHECKS)}")
+    subject = Subject(kind, settings)
+    with torch.random.fork_rng(devices=[]):
+        return [
+            Verdict(name, "exempt", exemptions[name]) if name in exemptions else _run(name, subject)
+            for name in checks
+        ]
+
+
+def assert_conforms(method: str | type[Method], *checks: str, **settings: Any) -> None:
+    """Raise an `AssertionError` that lists the failures of these checks, or of all."""
+    __tracebackhide__ = True
+    verdicts = check_method(method, checks or CHECK_NAMES, **settings)
+    if failed := [f"{v.check}: {v.detail}" for v in verdicts if v.status == "failed"]:
+        raise AssertionError("\n".join(failed))
+
+
+def _run(name: str, subject: Subject) -> Verdict:
+    try:
+        CHECKS[name](subject)
+    except NotApplicable as reason:
+        return Verdict(name, "exempt", str(reason))
+    except Failure as failure:
+        return Verdict(name, "failed", str(failure))
+    except Exception as error:  # A method under check may raise anything; the others still run.
+        return Verdict(name, "failed", f"it raised {type(error).__name__}: {error}")
+    return Verdict(name, "passed", CHECKS[name].__doc__ or "")

@@ -1,0 +1,46 @@
+import pytest
+
+from sdkt_plugin import SdktError, registry
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Put a package with one method on the path, as an installer would."""
+    site = tmp_path / "site"
+
+    def install(package, entry, source=""):
+        info = site / f"{package}-1.0.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[sdkt.methods]\n{entry}\n")
+        (site / f"{package}.py").write_text(source)
+        monkeypatch.syspath_prepend(site)
+        vars(registry.methods).pop("_entries", None)
+
+    yield install
+    vars(registry.methods).pop("_entries", None)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import absent_dependency", "absent_dependency"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("class Odd: pass", "subclass of Method"),
+    ],
+)
+def test_a_broken_plugin_is_listed_as_broken_and_harms_nothing_else(sdkt, install, source, cause):
+    install("faulty", "odd = faulty:Odd", source)
+    (line,) = (line for line in sdkt("list").out.splitlines() if "BROKEN" in line)
+    assert line.startswith("odd")
+    assert cause in line
+    assert cause in sdkt("run", "--method", "odd").error
+    assert sdkt("run", "--method", "protonet", "--steps", 0, "--no-tracking").status == 0
+
+
+def test_two_plugins_with_one_name_are_both_named(install):
+    install("rival", "protonet = rival:ProtoNet")
+    with pytest.raises(SdktError, match="registered by rival and sdkt-plugin"):
+        registry.methods.load("protonet")
+    assert registry.methods.load("dkt").__name__ == "DKT"
