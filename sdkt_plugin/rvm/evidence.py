@@ -153,7 +153,7 @@ def fit_at(
     design: Design, targets: Tensor, alpha: Tensor, noise: Tensor, intercept: bool, width: int
 ) -> Fit:
     """`factorise`, laid out as a `Fit`. Nothing here waits for the device."""
-    tasks, rows, outputs = targets.shape
+    tasks, _, outputs = targets.shape
     solved = factorise(design, targets, alpha, noise, intercept, width)
     weights = solved.mean.new_zeros(*alpha.shape, solved.mean.shape[3])
     weights.scatter_(2, solved.index[..., None].expand_as(solved.mean), solved.mean)

@@ -81,7 +81,8 @@ class Fit:
     def predict(self, rows: Design) -> tuple[Tensor, Tensor]:
         """The mean and variance of Eq. 9, each (tasks, queries, outputs).
 
-        ``rows`` is the queries' design, (tasks, queries, p) or two factors. Only kept columns count.
+        ``rows`` is the queries' design, (tasks, queries, p) or two factors. Only the kept
+        columns are read.
         """
         check_design(rows, "rows")
         tasks, columns, _ = self.alpha.shape

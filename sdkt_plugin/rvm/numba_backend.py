@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from sdkt_plugin.rvm.fit import Fit
-from sdkt_plugin.rvm.numba_gram import Gram, allocating, load_task, new_gram
+from sdkt_plugin.rvm.numba_gram import Gram, load_task, new_gram
+from sdkt_plugin.rvm.numba_jit import allocating, entry_point
 from sdkt_plugin.rvm.numba_model import Model, clear, new_model
 from sdkt_plugin.rvm.numba_search import search
 from sdkt_plugin.rvm.problem import MIN_RIDGE, Problem, Settings
@@ -19,8 +20,9 @@ from sdkt_plugin.rvm.problem import MIN_RIDGE, Problem, Settings
 MAX_MODEL_SIZE = 4096
 # The most entries in a thread's Gram cache. Only the rows that are used take up memory.
 MAX_CACHE_ENTRIES = 2**27
+MIN_CACHED_ROWS = 64
 # Tasks differ in cost, so each thread takes several blocks of them.
-BLOCKS_A_THREAD = 8
+BLOCKS_A_THREAD = 12
 # Starting threads costs about as much as solving a design of this many entries.
 MIN_THREADED_ENTRIES = 50_000
 
@@ -36,6 +38,12 @@ class Results(NamedTuple):
     converged: np.ndarray
     steps: np.ndarray
     centre: np.ndarray
+
+
+def reads_in_place(design: torch.Tensor) -> bool:
+    """Whether `run` needs no copy of the design, and so no chunks."""
+    native = design.dtype in (torch.float32, torch.float64)
+    return native and design.is_cpu and design.is_contiguous()
 
 
 def run(problem: Problem, settings: Settings) -> Fit:
@@ -54,8 +62,9 @@ def run(problem: Problem, settings: Settings) -> Fit:
         steps=np.zeros((tasks, outputs), np.int64),
         centre=np.zeros((tasks, columns)),
     )
-    cached_rows = min(columns, max(MAX_CACHE_ENTRIES // columns, 64))
-    slots = min(settings.budget, cached_rows, MAX_MODEL_SIZE)
+    cached_rows = min(columns, max(MAX_CACHE_ENTRIES // columns, MIN_CACHED_ROWS))
+    # A column on trial needs a row of the cache beside those of the kept ones.
+    slots = min(settings.budget, cached_rows - (cached_rows < columns), MAX_MODEL_SIZE)
     shape = (problem.intercept, problem.observations, cached_rows, slots)
 
     def solve_block(start: int, stop: int) -> np.ndarray:
@@ -89,7 +98,7 @@ def _stack(blocks: list[np.ndarray]) -> np.ndarray:
     return stacked
 
 
-@allocating
+@entry_point
 def _solve_tasks(
     design: np.ndarray,
     targets: np.ndarray,

@@ -2,33 +2,21 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from sdkt_plugin.rvm.numba_jit import allocating, compiled, inlined
 from sdkt_plugin.rvm.problem import CONSTANT_COLUMN
-
-# Sums may be reordered, which lets them vectorise, but inf and NaN keep their meaning.
-_OPTIONS = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz"},
-}
-allocating = numba.njit(**_OPTIONS)
-# Counting references to the arrays would cost more than the arithmetic of a small step.
-compiled = numba.njit(**_OPTIONS, _nrt=False)
-inlined = numba.njit(**_OPTIONS, _nrt=False, forceinline=True)
 
 
 class Gram(NamedTuple):
-    """One task's inner products. The design itself is only read: never copied, centred or scaled."""
+    """One task's inner products. The design is only read: never copied, centred or scaled."""
 
     centre: np.ndarray  # (p,): the columns' means with an intercept, else zero
     scale: np.ndarray  # (p,): 1 / the centred norm; zero for a constant column
-    overlap: np.ndarray  # (outputs, p): unit columns' targets
+    overlap: np.ndarray  # (outputs, p): the targets' inner products with the unit columns
     offset: np.ndarray  # (outputs,): the targets' means with an intercept, else zero
-    energy: np.ndarray  # (outputs,): targets' targets
-    rows: np.ndarray  # (capacity, p): the cache
+    energy: np.ndarray  # (outputs,): their sums of squares, after centring
+    rows: np.ndarray  # (capacity, p): the cache, padded so that every row is aligned
     row_of: np.ndarray  # (p,): a column's place in the cache, or -1
     owner: np.ndarray  # (capacity,): the column cached in a place, or -1
     cursor: np.ndarray  # (1,): the place to fill next
@@ -44,7 +32,7 @@ def new_gram(rows: int, columns: int, outputs: int, capacity: int) -> Gram:
         np.empty((outputs, columns)),
         np.empty(outputs),
         np.empty(outputs),
-        np.empty((capacity, columns)),
+        np.empty((capacity, columns + -columns % 4)),
         np.empty(columns, np.int64),
         np.empty(capacity, np.int64),
         np.empty(1, np.int64),
@@ -57,19 +45,29 @@ def new_gram(rows: int, columns: int, outputs: int, capacity: int) -> Gram:
 def combine_rows(
     matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, count: int, out: np.ndarray
 ) -> None:
-    """``out = weights[:count] @ matrix[rows[:count]]``, four rows a pass to save stores."""
-    for j in range(len(out)):
-        out[j] = 0.0
-    whole = count - count % 4
-    for k in range(0, whole, 4):
-        a, b, c, d = matrix[rows[k]], matrix[rows[k + 1]], matrix[rows[k + 2]], matrix[rows[k + 3]]
-        wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+    """``out = weights[:count] @ matrix[rows[:count]]``, several rows a pass to save stores."""
+    if count == 0:
+        out[:] = 0.0
+    for k in range(0, count, 6):
+        # Past the end, the last row is read again with weight zero: cheaper than a pass of its own.
+        a, wa = _weighted_row(rows, weights, count, k)
+        b, wb = _weighted_row(rows, weights, count, k + 1)
+        c, wc = _weighted_row(rows, weights, count, k + 2)
+        d, wd = _weighted_row(rows, weights, count, k + 3)
+        e, we = _weighted_row(rows, weights, count, k + 4)
+        f, wf = _weighted_row(rows, weights, count, k + 5)
         for j in range(len(out)):
-            out[j] += wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j]
-    for k in range(whole, count):
-        a, wa = matrix[rows[k]], weights[k]
-        for j in range(len(out)):
-            out[j] += wa * a[j]
+            total = wa * matrix[a, j] + wb * matrix[b, j] + wc * matrix[c, j]
+            total += wd * matrix[d, j] + we * matrix[e, j] + wf * matrix[f, j]
+            out[j] = total + (out[j] if k else 0.0)
+
+
+@inlined
+def _weighted_row(
+    rows: np.ndarray, weights: np.ndarray, count: int, k: int
+) -> tuple[np.uint64, float]:
+    # An unsigned index spares the inner loop Numba's test for a negative one.
+    return (np.uint64(rows[k]), weights[k]) if k < count else (np.uint64(rows[count - 1]), 0.0)
 
 
 @compiled
@@ -116,7 +114,7 @@ def gram_row(gram: Gram, design: np.ndarray, column: int, slot_of: np.ndarray) -
         gram.cursor[0] = (place + 1) % len(gram.owner)
         for i in range(len(design)):
             gram.vector[i] = (design[i, column] - gram.centre[column]) * gram.scale[column]
-        _project(gram, design, gram.rows[place])
+        _project(gram, design, gram.rows[place, : len(slot_of)])
     return gram.row_of[column]
 
 

@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdkt_plugin.rvm.numba_gram import Gram, allocating, combine_rows, compiled, gram_row, inlined
+from sdkt_plugin.rvm.numba_gram import Gram, combine_rows, gram_row
+from sdkt_plugin.rvm.numba_jit import allocating, compiled, inlined
+from sdkt_plugin.rvm.problem import ILL_CONDITIONED
 
 
 class Model(NamedTuple):
@@ -25,10 +27,12 @@ class Model(NamedTuple):
     row: np.ndarray  # (slots,): the column's place in the Gram cache
     ridge: np.ndarray  # (slots,)
     sigma: np.ndarray  # (slots, slots)
+    variance: np.ndarray  # (slots,): its diagonal, contiguous
     mean: np.ndarray  # (outputs, slots)
     slot_of: np.ndarray  # (p,): -1 outside the model
     sparsity: np.ndarray  # (p,): S
     quality: np.ndarray  # (outputs, p): Q
+    energy: np.ndarray  # (p,): Q^2, summed over the outputs
     direction: np.ndarray  # (slots,): u
     image: np.ndarray  # (p,): e
     pull: np.ndarray  # (outputs,): t
@@ -45,10 +49,12 @@ def new_model(columns: int, outputs: int, slots: int) -> Model:
         np.empty(slots, np.int64),
         np.empty(slots),
         np.empty((slots, slots)),
+        np.empty(slots),
         np.empty((outputs, slots)),
         np.empty(columns, np.int64),
         np.empty(columns),
         np.empty((outputs, columns)),
+        np.empty(columns),
         np.empty(slots),
         np.zeros(columns),
         np.zeros(outputs),
@@ -62,12 +68,13 @@ def clear(model: Model, gram: Gram, first_output: int) -> None:
     """Become the empty model of the outputs that start at ``first_output``."""
     model.size[0], model.residual[0], model.slot_of[:] = 0, 0.0, -1
     for j in range(len(model.sparsity)):
-        model.sparsity[j] = 1.0 if gram.scale[j] > 0 else 0.0
+        model.sparsity[j], model.energy[j] = 1.0 if gram.scale[j] > 0 else 0.0, 0.0
     for output in range(len(model.pull)):
         model.residual[0] += gram.energy[first_output + output]
         overlap = gram.overlap[first_output + output]
         for j in range(len(overlap)):
             model.quality[output, j] = overlap[j]
+            model.energy[j] += overlap[j] ** 2
 
 
 @inlined
@@ -90,14 +97,15 @@ def aim_at_new(model: Model, gram: Gram, design: np.ndarray, column: int) -> Non
         error[k], direction[k] = gram.rows[model.row[size], model.column[k]], 0.0
     direction[size] = -1.0
     _add_sigma_times(model, error)
-    # A product with an explicit inverse loses the digits that tell nearly parallel columns apart.
-    # One round of iterative refinement wins them back.
-    for k in range(size):
-        row, product = gram.rows[model.row[k]], model.ridge[k] * direction[k]
-        for other in range(size):
-            product += row[model.column[other]] * direction[other]
-        error[k] -= product
-    _add_sigma_times(model, error)
+    if model.variance[:size].sum() > ILL_CONDITIONED:
+        # A product with an explicit inverse loses the digits that tell nearly parallel columns
+        # apart. One round of iterative refinement wins them back.
+        for k in range(size):
+            row, product = gram.rows[model.row[k]], model.ridge[k] * direction[k]
+            for other in range(size):
+                product += row[model.column[other]] * direction[other]
+            error[k] -= product
+        _add_sigma_times(model, error)
     combine_rows(gram.rows, model.row, direction, size + 1, model.image)
     for output in range(len(model.pull)):
         model.pull[output] = -model.quality[output, column]
@@ -136,6 +144,7 @@ def _update(model: Model, step: float) -> None:
         scaled = step * direction[k]
         for other in range(size):
             model.sigma[k, other] -= scaled * direction[other]
+        model.variance[k] = model.sigma[k, k]
     for j in range(len(image)):
         model.sparsity[j] += step * image[j] ** 2
     for output in range(len(model.pull)):
@@ -144,7 +153,9 @@ def _update(model: Model, step: float) -> None:
         for k in range(size):
             model.mean[output, k] -= scaled * direction[k]
         for j in range(len(image)):
-            model.quality[output, j] += scaled * image[j]
+            quality = model.quality[output, j] + scaled * image[j]
+            model.quality[output, j] = quality
+            model.energy[j] = quality**2 + (model.energy[j] if output else 0.0)
 
 
 @inlined
@@ -169,4 +180,5 @@ def _close_slot(model: Model, slot: int) -> None:
         model.mean[output, slot] = model.mean[output, last]
     model.column[slot], model.row[slot] = model.column[last], model.row[last]
     model.ridge[slot], model.slot_of[model.column[last]] = model.ridge[last], slot
+    model.variance[slot] = model.variance[last]
     model.slot_of[column], model.size[0] = -1, last

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from sdkt_plugin.rvm.numba_gram import Gram, compiled, inlined
+from sdkt_plugin.rvm.numba_gram import Gram
+from sdkt_plugin.rvm.numba_jit import compiled, inlined
 from sdkt_plugin.rvm.numba_model import Model, aim_at_kept, aim_at_new, set_ridge
 from sdkt_plugin.rvm.problem import (
     ADDITION_HANDICAP,
+    MAX_COLUMNS,
+    MAX_OVERSHOOT_RATIO,
     MIN_RELEVANCE,
     MIN_RIDGE,
     MIN_SPARSITY,
@@ -17,6 +20,7 @@ from sdkt_plugin.rvm.problem import (
 # The gain; a column and its new ridge; and for a double move a second column and ridge, else -1.
 Move = tuple[float, int, float, int, float]
 NO_MOVE: Move = (-np.inf, -1, np.inf, -1, np.inf)
+_PLACE_BITS = MAX_COLUMNS - 1
 
 
 @compiled
@@ -27,23 +31,22 @@ def search(
     values = max(observations, 1) * len(model.pull)
     noise, tol = settings.noise, settings.tol
     floor = NOISE_FLOOR * (model.residual[0] / values if model.residual[0] > 0 else noise)
-    steps, warm = 0, False
+    steps, held = 0, settings.learn_noise
     while True:
-        size = model.size[0]
-        if settings.learn_noise and (warm or steps >= NOISE_WARM_UP):
-            warm = True
+        size, held = model.size[0], held and steps < NOISE_WARM_UP
+        if settings.learn_noise and not held:
             noise = max(model.residual[0] / values, floor)
         move = _single_move(model, noise, settings)
-        if not move[0] > tol and settings.learn_noise and not warm:
-            warm = True
-            continue
         if not move[0] > tol and (settings.price > 0 or size == settings.budget):
             move = _swap(model, gram, noise)
         if not move[0] > tol and size + 2 <= min(settings.budget, len(model.ridge)):
             move = _add_pair(model, gram, design, noise, settings.price)
         gain, column, ridge, second, second_ridge = move
         if not gain > tol:
-            return noise, True, steps
+            if not held:
+                return noise, True, steps
+            held = False
+            continue
         if steps == settings.max_iter or (size == len(model.ridge) and model.slot_of[column] < 0):
             return noise, False, steps
         while column >= 0:
@@ -84,24 +87,28 @@ def _best_candidate(
     logarithm is needed to find it.
     """
     image, relevance, outputs = model.image, model.column_scratch, len(model.pull)
-    relevance[:] = 0.0
-    for output in range(outputs):
-        scaled = step * model.pull[output]
+    if step != 0:
+        relevance[:] = 0.0
+        for output in range(outputs):
+            scaled = step * model.pull[output]
+            for j in range(len(image)):
+                relevance[j] += (model.quality[output, j] + scaled * image[j]) ** 2
         for j in range(len(image)):
-            relevance[j] += (model.quality[output, j] + scaled * image[j]) ** 2
-    for j in range(len(image)):
-        sparsity = model.sparsity[j] + step * image[j] ** 2
-        relevance[j] = relevance[j] / sparsity if sparsity > MIN_SPARSITY else 0.0
+            sparsity = model.sparsity[j] + step * image[j] ** 2
+            relevance[j] = relevance[j] / sparsity if sparsity > MIN_SPARSITY else 0.0
+    else:
+        for j in range(len(image)):
+            sparsity = model.sparsity[j]
+            relevance[j] = model.energy[j] / sparsity if sparsity > MIN_SPARSITY else 0.0
     for slot in range(model.size[0]):
         relevance[model.column[slot]] = 0.0
     if barred >= 0:
         relevance[barred] = 0.0
-    best, highest = -1, 0.0
-    for j in range(len(image)):
-        if relevance[j] > highest:
-            best, highest = j, relevance[j]
+    best = _argmax(relevance)
+    if best < 0:
+        return best, 0.0, 0.0
     sparsity = model.sparsity[best] + step * image[best] ** 2
-    return best, sparsity, highest * sparsity / (outputs * noise)
+    return best, sparsity, relevance[best] * sparsity / (outputs * noise)
 
 
 @inlined
@@ -117,23 +124,51 @@ def _best_addition(
 
 
 @inlined
-def _single_move(model: Model, noise: float, settings: Settings) -> Move:
+def _kept_move(model: Model, slot: int, noise: float, settings: Settings) -> tuple[float, float]:
+    """The gain and the new ridge of re-estimating or deleting the column in ``slot``."""
     outputs, price = len(model.pull), settings.price
+    sparsity, signal = _kept_statistics(model, slot, noise)
+    old, new = model.ridge[slot], _best_ridge(sparsity, signal)
+    if new == np.inf or (price > 0 and _worth(sparsity, signal, new, outputs) <= price):
+        return price - _worth(sparsity, signal, old, outputs) + settings.tol, np.inf
+    fit = signal * (old - new) / ((new + sparsity) * (old + sparsity))
+    growth = old * (new + sparsity) / (new * (old + sparsity))
+    if max(new, old) < MAX_OVERSHOOT_RATIO * min(new, old):
+        new = max(new * np.sqrt(new / old), MIN_RIDGE)
+    return 0.5 * outputs * (fit - np.log(growth)), new
+
+
+@inlined
+def _bound_kept_gains(model: Model, noise: float, settings: Settings, bound: np.ndarray) -> None:
+    """Upper bounds on `_kept_move`'s gains that need no logarithm, and so vectorise.
+
+    With x = Q^2 / (S noise), no change of ridge gains more than (x - 1 - log x) / 2 an output.
+    """
+    outputs = len(model.pull)
+    for output in range(outputs):
+        for k in range(len(bound)):
+            bound[k] = model.mean[output, k] ** 2 + (bound[k] if output else 0.0)
+    for k in range(len(bound)):
+        undetermined = model.ridge[k] * model.variance[k]
+        x = model.ridge[k] * bound[k] / (outputs * noise * (1 - undetermined))
+        excess = x - MIN_RELEVANCE * undetermined
+        stays = (excess > 0) & (outputs * excess**2 > 4 * settings.price * x * undetermined)
+        refund = 0.0 if stays else settings.price + settings.tol
+        bound[k] = 0.25 * outputs * (x - 1) ** 2 / min(abs(x), 1.0) + refund
+
+
+@inlined
+def _single_move(model: Model, noise: float, settings: Settings) -> Move:
+    price, bound = settings.price, model.slot_scratch[: model.size[0]]
+    _bound_kept_gains(model, noise, settings, bound)
     best_gain, best_column, best_ridge = -np.inf, -1, np.inf
-    for slot in range(model.size[0]):
-        sparsity, signal = _kept_statistics(model, slot, noise)
-        old, new = model.ridge[slot], _best_ridge(sparsity, signal)
-        if new < np.inf and (price == 0 or _worth(sparsity, signal, new, outputs) > price):
-            fit = signal * (old - new) / ((new + sparsity) * (old + sparsity))
-            growth = old * (new + sparsity) / (new * (old + sparsity))
-            # log(x) >= 1 - 1/x rules out most columns without a logarithm.
-            if 0.5 * outputs * (fit - 1 + 1 / growth) <= best_gain:
-                continue
-            gain = 0.5 * outputs * (fit - np.log(growth))
-        else:
-            gain, new = price - _worth(sparsity, signal, old, outputs) + settings.tol, np.inf
+    slot = _argmax(bound)
+    while slot >= 0 and bound[slot] > best_gain:
+        gain, ridge = _kept_move(model, slot, noise, settings)
         if gain > best_gain:
-            best_gain, best_column, best_ridge = gain, model.column[slot], new
+            best_gain, best_column, best_ridge = gain, model.column[slot], ridge
+        bound[slot] = 0.0
+        slot = _argmax(bound)
     if model.size[0] < settings.budget:
         worth, column, ridge = _best_addition(model, 0.0, -1, noise)
         if (worth - price) * ADDITION_HANDICAP > best_gain:
@@ -173,3 +208,16 @@ def _add_pair(model: Model, gram: Gram, design: np.ndarray, noise: float, price:
     worth, second, second_ridge = _best_addition(model, -1 / (ridge + sparsity), first, noise)
     gain = worth + _worth(sparsity, signal, ridge, outputs) - 2 * price
     return gain, first, ridge, second, second_ridge
+
+
+@inlined
+def _argmax(values: np.ndarray) -> int:
+    """The place of the largest of some non-negative values, or -1 if all are zero.
+
+    Such floats are ordered as their bits are. With its place written over the last bits of each,
+    one maximum of integers, which vectorises, finds the answer.
+    """
+    highest = 0
+    for j in range(len(values)):
+        highest = max(highest, (np.float64(values[j]).view(np.int64) | _PLACE_BITS) - j)
+    return _PLACE_BITS - (highest & _PLACE_BITS) if highest > _PLACE_BITS else -1

@@ -9,20 +9,28 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+# The Numba back end packs a column's index into the last bits of a float.
+MAX_COLUMNS = 2**22
 # A column that centring shrinks to this share of its squared norm holds only rounding error.
 CONSTANT_COLUMN = 1e-12
 # A unit column of lower sparsity lies in the model's span, as far as float64 can tell.
 MIN_SPARSITY = 1e-10
 # Keeps the posterior precision positive definite, however small the noise is.
 MIN_RIDGE = 1e-12
+# Once Sigma, in units of the noise, is this large, products with it need iterative refinement.
+ILL_CONDITIONED = 1e4
 # The q^2 / s below which a column is irrelevant. It is 1 in theory, where the ridge has a pole.
 MIN_RELEVANCE = 1 + 1e-4
-# Adding a copy of a kept column gains just what re-estimating that column does. This breaks the tie.
+# Adding a copy of a kept column gains just what re-estimating it does. This breaks the tie.
 ADDITION_HANDICAP = 1 - 1e-6
+# Re-estimates of correlated columns undo one another for hundreds of steps. Going half as far again
+# in log ridge cuts that short, and is sure to gain if the change was within this ratio.
+MAX_OVERSHOOT_RATIO = 2.0
 # Learned noise stays above this share of the targets' variance.
 NOISE_FLOOR = 1e-4
-# Steps for which learned noise keeps its starting value: an empty model would call everything noise.
-NOISE_WARM_UP = 30
+# Learned noise keeps its starting value for this many steps, or until no move is left,
+# because an empty model would call everything noise.
+NOISE_WARM_UP = 100
 
 
 class Problem(NamedTuple):
@@ -44,3 +52,7 @@ class Settings(NamedTuple):
     budget: int
     tol: float
     max_iter: int
+
+
+class TooLargeError(Exception):
+    """A back end has no room for this problem, so that another must take it."""

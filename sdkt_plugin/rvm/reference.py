@@ -15,6 +15,7 @@ from sdkt_plugin.rvm.evidence import Optimum, fit_optimum, largest_model
 from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import (
     ADDITION_HANDICAP,
+    MAX_OVERSHOOT_RATIO,
     MIN_RELEVANCE,
     MIN_RIDGE,
     MIN_SPARSITY,
@@ -50,22 +51,24 @@ class Search:
         settings = self.settings
         floor = NOISE_FLOOR * (self.statistics({}).residual / self.observations or settings.noise)
         model: Model = {}
-        steps, warm = 0, False
+        steps, held = 0, settings.learn_noise
         while True:
-            if settings.learn_noise and (warm or steps >= NOISE_WARM_UP):
-                warm = True
+            held = held and steps < NOISE_WARM_UP
+            if settings.learn_noise and not held:
                 self.noise = max(self.statistics(model).residual / self.observations, floor)
             gain, proposal = self.single_move(model)
-            if not gain > settings.tol and settings.learn_noise and not warm:
-                warm = True
-                continue
             if not gain > settings.tol and (settings.price > 0 or len(model) == settings.budget):
                 gain, proposal = self.swap(model)
             if not gain > settings.tol and len(model) + 2 <= settings.budget:
                 gain, proposal = self.add_pair(model)
-            if not gain > settings.tol or steps == settings.max_iter:
-                return model, not gain > settings.tol, steps
-            model, steps = proposal, steps + 1
+            if not gain > settings.tol:
+                if not held:
+                    return model, True, steps
+                held = False
+            elif steps == settings.max_iter:
+                return model, False, steps
+            else:
+                model, steps = proposal, steps + 1
 
     def statistics(self, model: Model) -> Statistics:
         kept, ridge = list(model), self.unit.new_tensor(list(model.values()))
@@ -117,7 +120,7 @@ class Search:
         for column, ridge in model.items():
             worth = float(self.worth(stats, ridge)[column])
             if best_worth[column] > price:
-                better = model | {column: float(best_ridge[column])}
+                better = model | {column: _overshoot(ridge, float(best_ridge[column]))}
                 moves.append((float(best_worth[column]) - worth, better))
             else:  # The tolerance is added so that any deletion that loses nothing is made.
                 moves.append((price - worth + self.settings.tol, _without(model, column)))
@@ -127,7 +130,7 @@ class Search:
         return max(moves, key=lambda move: move[0])
 
     def swap(self, model: Model) -> Move:
-        """The best exchange of a kept column for another, which neither price nor budget opposes."""
+        """The best exchange of a kept column for another, which leaves the size as it is."""
         moves: list[Move] = [(-math.inf, model)]
         for column, ridge in model.items():
             others = _without(model, column)
@@ -137,10 +140,10 @@ class Search:
         return max(moves, key=lambda move: move[0])
 
     def add_pair(self, model: Model) -> Move:
-        """Two columns at once. Nearly parallel ones explain nothing alone, but their difference may.
+        """Two columns at once: nearly parallel ones explain nothing alone, only by difference.
 
-        The first is the best candidate. Its prior variance is the square of the weight that it would
-        get beside its best partner, were both free of a prior.
+        The first is the best candidate. Its prior variance is the square of the weight that it
+        would get beside its best partner, were both free of a prior.
         """
         stats = self.statistics(model)
         first = self.best_candidate(stats, model)
@@ -155,6 +158,12 @@ class Search:
         larger = model | {first: ridge}
         gain, largest = self.add(larger, self.statistics(larger), larger)
         return gain + float(self.worth(stats, ridge)[first]) - 2 * self.settings.price, largest
+
+
+def _overshoot(old: float, best: float) -> float:
+    if max(old, best) < MAX_OVERSHOOT_RATIO * min(old, best):
+        return max(best * math.sqrt(best / old), MIN_RIDGE)
+    return best
 
 
 def _without(model: Model, column: int) -> Model:

@@ -1,8 +1,10 @@
-"""`solve`: check the input, choose a back end, and feed it chunks of tasks in their cheapest form."""
+"""`solve`: check the input, choose a back end, and feed it chunks of tasks in the best form."""
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import torch
@@ -13,7 +15,7 @@ from sdkt_plugin.rvm import checks, reference
 from sdkt_plugin.rvm.design import Design, compress, detached, factors_of, formed, shape_of
 from sdkt_plugin.rvm.evidence import with_intercept
 from sdkt_plugin.rvm.fit import Fit, concatenate
-from sdkt_plugin.rvm.problem import Problem, Settings
+from sdkt_plugin.rvm.problem import MAX_COLUMNS, Problem, Settings, TooLargeError
 
 BACKENDS = ("auto", "reference", "numba", "triton")
 # The float64 entries that a chunk of tasks may take in any one of its temporaries.
@@ -72,6 +74,8 @@ def solve(
     """
     checks.check_regression(design, targets)
     budget = shape_of(design)[2]
+    if budget > MAX_COLUMNS:
+        raise SdktError(f"the design has {budget:,} columns; keep at most {MAX_COLUMNS:,} of them")
     if max_vectors is not None:
         budget = min(budget, checks.count(max_vectors, "max_vectors", minimum=1))
         if targets.shape[2] > 1 and not shared:
@@ -85,18 +89,7 @@ def solve(
         tol=checks.positive(tol, "tol"),
         max_iter=checks.count(max_iter, "max_iter", minimum=0),
     )
-    backend, intercept = _resolve(backend, targets.device), bool(intercept)
-
-    fit = None
-    if backend == "reference":
-        fit = _in_chunks(reference.run, design, targets, intercept, settings)
-    elif backend == "triton":
-        fit = _on_triton(design, targets, intercept, settings, check)
-    if fit is None:
-        from sdkt_plugin.rvm import numba_backend
-
-        fit = _in_chunks(numba_backend.run, design, targets, intercept, settings)
-
+    fit = _run(_resolve(backend, targets.device), design, targets, bool(intercept), settings, check)
     # Every back end marks bad input with NaN evidence, which spares good input a pass over it.
     if check and not math.isfinite(fit.log_evidence.sum()):
         checks.require_finite(design, targets)
@@ -114,11 +107,26 @@ def _resolve(backend: str, device: torch.device) -> str:
     return backend
 
 
-def _on_triton(
-    design: Design, targets: Tensor, intercept: bool, settings: Settings, check: bool
-) -> Fit | None:
-    """The fit, or None if the problem is too large for the kernel."""
-    return None
+def _run(
+    backend: str, design: Design, targets: Tensor, intercept: bool, settings: Settings, check: bool
+) -> Fit:
+    # Numba and Triton are slow to import, and Triton may be absent.
+    if backend == "reference":
+        return _in_chunks(reference.run, design, targets, intercept, settings)
+    if backend == "triton":
+        from sdkt_plugin.rvm import triton_backend
+
+        run = partial(triton_backend.run, check=check)
+        scratch = triton_backend.scratch_entries(shape_of(design)[2], targets.shape[2])
+        with suppress(TooLargeError):
+            return _in_chunks(run, design, targets, intercept, settings, scratch)
+    from sdkt_plugin.rvm import numba_backend
+
+    if isinstance(design, Tensor) and numba_backend.reads_in_place(design):
+        _, rows, columns = design.shape
+        checks.require_room(rows, columns, "a design")
+        return numba_backend.run(Problem(design, targets, intercept, rows - intercept), settings)
+    return _in_chunks(numba_backend.run, design, targets, intercept, settings)
 
 
 def _in_chunks(
