@@ -1,0 +1,210 @@
+"""The Triton back end: in its interpreter, through its compiler, and on a GPU if there is one."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import pytest
+import torch
+from hypothesis import given, settings
+from torch.testing import assert_close
+
+from sdkt_plugin import rvm
+from sdkt_plugin.errors import SdktError
+
+from .problems import (
+    SETTINGS,
+    assert_same_fit,
+    degenerate_problems,
+    episode,
+    kernel_episode,
+    randn,
+    random_problems,
+    run_script,
+)
+
+triton = pytest.importorskip("triton")
+Solver = Callable[..., rvm.Fit]
+on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+
+@pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=on_gpu)])
+def solve(request: pytest.FixtureRequest) -> Iterator[Solver]:
+    """`rvm.solve` on the Triton back end, given tensors on the CPU."""
+    if request.param == "gpu":
+        yield lambda *data, **options: rvm.solve(*(part.cuda() for part in data), **options)
+        return
+    # Triton chooses its interpreter when it is imported, so that needs a process of its own.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TRITON_INTERPRET", "1")
+            process.submit(int).result()
+        yield lambda *data, **options: process.submit(
+            rvm.solve, *data, backend="triton", **options
+        ).result()
+
+
+def assert_agrees(
+    solve: Solver, design: torch.Tensor, targets: torch.Tensor, **options: Any
+) -> None:
+    fit = solve(design, targets, **options)
+    expected = rvm.solve(design, targets, backend="reference", **options)
+    assert fit.backend == "triton"
+    assert torch.equal(fit.steps.cpu(), expected.steps)
+    assert_same_fit(fit, expected, design, tol=1e-5)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=12)
+@given(problem=random_problems(max_size=9))
+def test_it_takes_the_same_steps_as_the_reference(solve: Solver, problem: Any) -> None:
+    design, targets, options = problem
+    assert_agrees(solve, design, targets, tol=0.02, **options)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_it_agrees_on_a_batch_of_episodes(solve: Solver, name: str) -> None:
+    assert_agrees(solve, *kernel_episode(tasks=2, shots=5, width=6), tol=0.1, **SETTINGS[name])
+
+
+def test_it_swaps_at_a_full_budget(solve: Solver) -> None:
+    a, b, c = randn(3, 40)
+    design, targets = torch.stack([a + b + 0.6 * c, a, b], 1)[None], (a + b)[None, :, None]
+    assert solve(design, targets, max_vectors=2).posterior.index.tolist() == [[1, 2]]
+
+
+def test_it_agrees_on_nearly_parallel_columns(solve: Solver) -> None:
+    design, targets = kernel_episode(ways=2, shots=8, offset=30)
+    assert_agrees(solve, design, targets[..., :1], tol=0.05)
+
+
+def test_it_says_when_it_runs_out_of_steps(solve: Solver) -> None:
+    fit = solve(*kernel_episode(), shared=True, max_iter=2)
+    assert fit.steps.tolist() == [[2, 2, 2]]
+    assert not fit.converged.any()
+
+
+@pytest.mark.parametrize("name", degenerate_problems())
+def test_a_degenerate_problem_ends_at_the_evidence_of_the_reference(
+    solve: Solver, name: str
+) -> None:
+    design, targets = degenerate_problems()[name]
+    options = {"shared": True, "learn_noise": True, "intercept": True, "tol": 0.1}
+    fit, expected = solve(design, targets, **options), rvm.solve(design, targets, **options)
+    assert_close(fit.log_evidence.cpu(), expected.log_evidence)
+    assert all(part.isfinite().all() for part in fit.predict(design.to(fit.alpha.device)))
+
+
+def test_input_that_is_not_finite_is_named(solve: Solver) -> None:
+    design, targets = kernel_episode(shots=2)
+    design[0, 1, 2] = torch.nan
+    with pytest.raises(SdktError, match="design is not finite"):
+        solve(design, targets, shared=True, tol=1)
+
+
+def independent_columns(size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """A problem that keeps every column, in as many steps."""
+    return torch.eye(size)[None], 1 + torch.arange(size)[None, :, None] / size
+
+
+def test_a_model_that_outgrows_a_tile_is_redone_in_the_next(solve: Solver) -> None:
+    design, targets = independent_columns(34)
+    targets = torch.cat([targets, targets * (targets > 1.9)], 2)
+    assert_agrees(solve, design, targets)
+
+
+def test_a_problem_with_too_many_columns_goes_to_numba(solve: Solver) -> None:
+    assert solve(randn(1, 5, 3000), randn(1, 5, 1), max_vectors=2).backend == "numba"
+
+
+def test_a_model_past_the_last_tile_goes_to_numba_or_without_the_check_stops(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    script = """
+import torch
+from sdkt_plugin import rvm
+from sdkt_plugin.rvm import triton_backend
+
+triton_backend.TILES = (8,)
+for check in (True, False):
+    design, targets = torch.eye(10).double()[None], torch.ones(1, 10, 1)
+    fit = rvm.solve(design, targets, backend="triton", check=check)
+    print(fit.backend, fit.converged.item(), fit.kept.sum().item())
+"""
+    assert run_script(script).splitlines() == ["numba True 10", "triton False 8"]
+
+
+def test_tensors_on_the_cpu_are_refused_outside_the_interpreter() -> None:
+    with pytest.raises(SdktError, match="needs tensors on a GPU"):
+        rvm.solve(*kernel_episode(), backend="triton")
+
+
+def test_without_the_check_no_value_is_read_back(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    from sdkt_plugin.rvm import triton_backend, triton_kernel
+
+    # The meta device has shapes and no values, so that any read would raise.
+    launches: list[Any] = []
+    monkeypatch.setattr(triton_kernel, "search", {(6,): lambda *args, **_: launches.append(args)})
+    design, targets = (tensor.to("meta") for tensor in kernel_episode(tasks=2, shots=30))
+    fit = rvm.solve(design, targets, backend="triton", intercept=True, check=False)
+    assert fit.alpha.shape == (2, 90, 3)
+    assert len(launches) == len(triton_backend.TILES)
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("tile", [(32, 128, 1), (128, 256, 8)], ids=["small", "large"])
+def test_the_kernel_compiles_in_float64(tile: tuple[int, int, int], capability: int) -> None:
+    from triton.backends.compiler import GPUTarget
+
+    from sdkt_plugin.rvm.triton_backend import launch_options
+    from sdkt_plugin.rvm.triton_kernel import search
+
+    types = ["*fp64"] * 6 + ["*i32"] * 2 + ["i32"] * 7 + ["constexpr"] * 3
+    signature = dict(zip(search.arg_names, types, strict=True))
+    source = triton.compiler.ASTSource(search, signature, dict(zip("MPC", tile, strict=True)))
+    binary = triton.compile(source, GPUTarget("cuda", capability, 32), launch_options(*tile))
+    assert binary.asm["cubin"]
+    assert f".target sm_{capability}" in binary.asm["ptx"]
+    assert ".f32" not in binary.asm["ptx"]
+
+
+class TestOnAGpu:
+    pytestmark = on_gpu
+
+    @pytest.mark.parametrize("name", SETTINGS)
+    @pytest.mark.parametrize(("ways", "shots"), [(5, 15), (2, 125), (20, 5)])
+    def test_it_agrees_with_numba_at_full_size(self, ways: int, shots: int, name: str) -> None:
+        design, targets = kernel_episode(tasks=50, ways=ways, shots=shots, width=96)
+        fit = rvm.solve(design.cuda(), targets.cuda(), **SETTINGS[name])
+        gap = fit.log_evidence.cpu() - rvm.solve(design, targets, **SETTINGS[name]).log_evidence
+        assert fit.backend == "triton"
+        assert fit.converged.all()
+        # Rounding may send a rare search to another local optimum.
+        assert (gap.abs() < 1e-5).double().mean() > 0.95
+
+    def test_a_training_step_never_waits_for_the_device(self) -> None:
+        features, targets = (tensor.cuda() for tensor in episode(ways=5, shots=20, width=64))
+        features.requires_grad_()
+
+        def step() -> None:
+            design = (features, features)
+            fit = rvm.solve(design, targets, learn_noise=True, intercept=True, check=False)
+            rvm.log_evidence(design, targets, fit.alpha, fit.noise, intercept=True).sum().backward()
+
+        step()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert features.grad.isfinite().all()
+
+    @pytest.mark.parametrize("backend", ["reference", "numba"])
+    def test_the_other_back_ends_answer_on_the_device(self, backend: str) -> None:
+        design, targets = kernel_episode()
+        fit = rvm.solve(design.cuda(), targets.cuda(), backend=backend)
+        assert fit.weights.is_cuda
+        assert_same_fit(fit, rvm.solve(design, targets), design)
