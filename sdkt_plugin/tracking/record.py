@@ -10,6 +10,7 @@ from sdkt_plugin.run_folder import RunFolder
 from sdkt_plugin.storage import fingerprint
 
 Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
+SETTINGS_TAG, FRONT_TAG = "sdkt.settings", "sdkt.front"
 
 # Fields of a result that say what was tested. Its other numbers say how well that went.
 _DESCRIPTIVE = ("split", "ways", "shots", "queries", "seed", "episodes", "transductive")
@@ -60,13 +61,14 @@ def result_record(result: Result, artifacts: Sequence[Path] = ()) -> Record:
     if not folder.history_path.exists():
         return record
     files = [folder.config_path, folder.versions_path, folder.history_path]
+    files += filter(Path.exists, [folder.figure_path(result)])
     if result.config == folder.config().to_dict() and is_small(folder.weights_path):
         files.append(folder.weights_path)
     return replace(
         record,
         tags={**record.tags, "sdkt.run_id": folder.id(), **version_tags(folder.versions())},
         curves=folder.history()["rows"],
-        files=[*files, *artifacts],
+        files=list(dict.fromkeys([*files, *artifacts])),
     )
 
 

@@ -1,0 +1,64 @@
+"""`sdkt compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from sdkt_plugin.comparison.front import Comparison
+
+app = typer.Typer()
+
+AtMostVectors = Annotated[
+    int | None, typer.Option(min=1, help="Find the best accuracy with at most this many vectors.")
+]
+
+
+@app.command()
+def compare(
+    experiment: options.Experiment = None,
+    parent: Annotated[
+        str | None,
+        typer.Option("--sweep", "--parent", help="Only the children of this run, by name or id."),
+    ] = None,
+    at_most_vectors: AtMostVectors = None,
+    shown_as: Annotated[
+        Literal["terminal", "csv", "markdown", "latex"],
+        typer.Option("--format", help="How the table is printed."),
+    ] = "terminal",
+    out: options.Out = Path("runs"),
+    tracking_uri: options.TrackingUri = None,
+    as_json: options.Json = False,
+) -> None:
+    """Accuracy against support vectors across MLflow runs: tables, Pareto fronts and plots."""
+    from sdkt_plugin.comparison.logged import compare_experiment
+    from sdkt_plugin.comparison.report import write_comparisons
+    from sdkt_plugin.comparison.table import FORMATS, records
+    from sdkt_plugin.tracking.tracker import locate
+
+    comparisons = compare_experiment(locate(tracking_uri, out, experiment), parent)
+    files = write_comparisons(out / "comparison", comparisons)
+    if as_json:
+        best = {c.title: getattr(c.best(at_most_vectors), "name", None) for c in comparisons}
+        print_json({"results": records(comparisons), "best": best, "files": list(map(str, files))})
+    elif shown_as in FORMATS:
+        print(FORMATS[shown_as][1](comparisons), end="")
+    else:
+        for comparison in comparisons:
+            print_comparison(comparison, at_most_vectors)
+        print(f"Tables and plots: {out / 'comparison'}")
+
+
+def print_comparison(comparison: "Comparison", at_most_vectors: int | None = None) -> None:
+    from sdkt_plugin.comparison.table import TEXT_COLUMNS, comparison_table, one_line
+
+    print_table(*comparison_table(comparison), one_line(comparison.title), TEXT_COLUMNS)
+    if at_most_vectors:
+        best = comparison.best(at_most_vectors)
+        found = one_line(f"{best.name} {best.settings}") if best else "none keeps so few"
+        print(f"Best with at most {at_most_vectors} vectors: {found}")
+    print()

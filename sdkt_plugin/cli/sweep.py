@@ -1,0 +1,117 @@
+"""`sdkt sweep`."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.compare import AtMostVectors, print_comparison
+from sdkt_plugin.cli.output import print_json
+from sdkt_plugin.errors import SdktError
+
+if TYPE_CHECKING:
+    from sdkt_plugin.sweep import Outcome
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="CONFIG",
+            help="A YAML file, a shipped sweep such as kernel_noise, or a folder to resume.",
+        ),
+    ],
+    num_samples: Annotated[int | None, typer.Option(min=1, help="Trials in all.")] = None,
+    run: Annotated[Path | None, typer.Option(help="Test this trained run; train nothing.")] = None,
+    at_most_vectors: AtMostVectors = None,
+    address: Annotated[str | None, typer.Option(help="Join Ray at HOST:PORT, or auto.")] = None,
+    storage: Annotated[
+        str | None, typer.Option(help="A shared folder or a bucket's URI, for checkpoints.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with this sweep.")] = False,
+    methods: options.Methods = None,
+    strategy: options.Strategy = None,
+    dataset: options.Dataset = None,
+    data_root: options.DataRoot = None,
+    backbone: options.Backbone = None,
+    ways: options.Ways = None,
+    shots: options.Shots = None,
+    queries: options.Queries = None,
+    steps: options.Steps = None,
+    episodes: options.Episodes = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    out: options.Out = Path("runs"),
+    tracking_uri: options.TrackingUri = None,
+    experiment: options.Experiment = None,
+    no_tracking: options.NoTracking = False,
+    config_file: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search with Ray Tune for the Pareto front of accuracy against support vectors."""
+    from sdkt_plugin.sweep import SweepFolder, load_spec, run_sweep
+    from sdkt_plugin.tracking import Tracker
+
+    pinned = options.gather(
+        config_file,
+        assignments,
+        method=methods or None,
+        strategy=strategy,
+        dataset=dataset,
+        data_root=data_root and str(data_root.absolute()),
+        backbone=backbone,
+        ways=ways,
+        shots=shots,
+        queries=queries,
+        steps=steps,
+        episodes=episodes,
+        seed=seed,
+        device=device,
+    )
+    folder = SweepFolder(source)
+    if not folder.exists():
+        spec = load_spec(source, num_samples=num_samples, run=run, at_most_vectors=at_most_vectors)
+    elif resume and not (pinned or run or at_most_vectors):
+        spec, out = replace(folder.state().spec, num_samples=num_samples), folder.path.parent
+    else:
+        raise SdktError(f"{source} is a sweep's folder; add --resume, and change no setting")
+    outcome = run_sweep(
+        spec.pinned(pinned) if pinned else spec,
+        out,
+        tracker=Tracker.open(tracking_uri, out, not no_tracking, experiment),
+        address=address,
+        storage=storage,
+        resume=folder if folder.exists() else resume,
+    )
+    if as_json:
+        print_json(outcome.summary())
+    else:
+        _print_outcome(outcome)
+    if outcome.state.status == "failed":
+        typer.echo(f"error: no trial finished; see {outcome.folder.path / 'trials'}", err=True)
+        raise typer.Exit(1)
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    budget, timing = outcome.state.spec.at_most_vectors, outcome.state.timing.summary()
+    for comparison in outcome.comparisons():
+        # The choice is made on validation classes, and never again on test classes.
+        print_comparison(comparison, budget if comparison.front[0].result.split == "val" else None)
+    results = [result for trial in outcome.trials for result in trial.validations + trial.tests]
+    for note in dict.fromkeys(note for result in results for note in result.notes):
+        print(f"Note: {note}")
+    counts = Counter(trial.status for trial in outcome.trials)
+    print(
+        f"Trials: {', '.join(f'{count} {status}' for status, count in counts.items())}. "
+        f"Wall time {timing['wall_seconds']:.0f} s, of which "
+        f"{timing['share_outside_training']:.0%} outside training and "
+        f"{timing['share_of_overhead']:.0%} in neither training nor testing."
+    )
+    print(f"Sweep folder: {outcome.folder.path}")

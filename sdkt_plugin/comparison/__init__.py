@@ -1,0 +1,1 @@
+"""Accuracy against sparsity across runs: Pareto fronts, tables and plots."""

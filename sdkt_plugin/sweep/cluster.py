@@ -1,0 +1,257 @@
+"""Ray and Ray Tune. This is the only module that imports them, after `ray_setup.prepare`."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import ConcurrencyLimiter, Searcher
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sdkt_plugin.config import RunConfig
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.progress import notice
+from sdkt_plugin.settings import validate
+from sdkt_plugin.sweep import ray_setup
+from sdkt_plugin.sweep.checkpoints import Checkpoints
+from sdkt_plugin.sweep.coordinator import Coordinator
+from sdkt_plugin.sweep.resources import Node, Share
+from sdkt_plugin.sweep.worker import Job, Report, check_node, describe, work
+
+_RETRIES_AFTER_A_LOST_PROCESS = 3
+_SECONDS_BETWEEN_ROLL_CALLS = 10
+_OBJECT_STORE_BYTES = 80 * 2**20  # Near Ray's minimum: data and weights never pass through it.
+
+
+class Cluster:
+    """A connection to Ray."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+
+    @classmethod
+    @contextmanager
+    def open(cls, address: str | None) -> Iterator["Cluster"]:
+        """Join the cluster at `address`, or start a private one on loopback."""
+        if ray.is_initialized():
+            raise SdktError("this process is connected to Ray already; call ray.shutdown() first")
+        with ExitStack() as stack:
+            stack.enter_context(redirect_stdout(sys.stderr))
+            scratch = stack.enter_context(ray_setup.scratch_folder())
+            stack.callback(_shut_down, scratch)
+            if address:
+                _join(address)
+            else:
+                _start(scratch)
+            yield cls(scratch)
+
+    def nodes(self) -> list[Node]:
+        return [
+            Node(
+                node["NodeID"],
+                node["NodeManagerHostname"],
+                node["Resources"].get("CPU", 0),
+                node["Resources"].get("GPU", 0),
+            )
+            for node in ray.nodes()
+            if node["Alive"]
+        ]
+
+    def check(
+        self, nodes: Sequence[Node], configs: list[RunConfig], storage: Checkpoints, marker: str
+    ) -> None:
+        """Raise as soon as one of the nodes turns out to lack a plugin, data or the storage."""
+        # One call a process, so that its memory is freed once it has answered.
+        task = ray.remote(num_cpus=0, max_calls=1)(check_node)
+        pending = {}
+        for node in nodes:
+            there = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False))
+            pending[there.remote(configs, storage, marker)] = node
+        while pending:
+            (answer,), _ = ray.wait(list(pending))
+            node = pending.pop(answer)
+            try:
+                problem = ray.get(answer)
+            except ray.exceptions.RayError as error:
+                problem = f"{_last_line(error)}; install the same packages on every node"
+            if problem:
+                raise SdktError(
+                    f"the node {node.host} ({node.id[:8]}) cannot run this sweep: {problem}"
+                )
+
+    def tune(self, coordinator: Coordinator, share: Share) -> None:
+        """Run the coordinator's jobs, each as a trial of Ray Tune."""
+        jobs = _Jobs(coordinator, share)
+        tuner = tune.Tuner(
+            tune.with_resources(_trainable, {"cpu": share.cpus, "gpu": share.gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=ConcurrencyLimiter(jobs, share.slots),
+                scheduler=_scheduler(coordinator),
+                num_samples=-1,
+                reuse_actors=True,  # A new process takes longer to import torch than a small trial.
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=coordinator.folder.path.name,
+                storage_path=str(self._scratch / "tune"),
+                callbacks=[_Relay(jobs, self)],
+                failure_config=tune.FailureConfig(_RETRIES_AFTER_A_LOST_PROCESS),
+                verbose=0,
+            ),
+        )
+        tuner.fit()
+
+
+class _Jobs(Searcher):
+    """The coordinator as Tune sees it. Jobs and reports travel as JSON, which Tune leaves alone."""
+
+    def __init__(self, coordinator: Coordinator, share: Share) -> None:
+        super().__init__(metric="merit", mode="max")
+        self.coordinator, self.share = coordinator, share
+        self.under_way: dict[str, Job] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if job := self.coordinator.next_job(self.share):
+            self.under_way[trial_id] = job
+            return {"job": json.dumps(asdict(job))}
+        return None if self.coordinator.waiting else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """`_Relay` hears of it too, with the error."""
+
+    def __reduce__(self) -> Any:
+        """Tune pickles its searcher for a kind of resumption that sweeps do not use."""
+        return Searcher, ()
+
+    def save_to_dir(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Relay(tune.Callback):
+    """Passes Tune's events on to the coordinator."""
+
+    def __init__(self, jobs: _Jobs, cluster: Cluster) -> None:
+        self._jobs, self._cluster = jobs, cluster
+        self._last_roll_call = time.monotonic()
+
+    def __reduce__(self) -> Any:
+        return tune.Callback, ()
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        report = validate(Report, json.loads(result["report"]), "a trial's report")
+        self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], report)
+
+    def on_trial_complete(self, trial: Any, **info: Any) -> None:
+        self._jobs.coordinator.release(self._jobs.under_way.pop(trial.trial_id))
+
+    def on_trial_recover(self, trial: Any, **info: Any) -> None:
+        lost = self._jobs.coordinator.trials[self._jobs.under_way[trial.trial_id].number]
+        notice(f"{lost.name} lost its process or node, and goes on from its checkpoint")
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        error = f"its process was lost again and again\n\n{trial.get_error()}"
+        self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], Report(error=error))
+        self.on_trial_complete(trial)
+
+    def on_step_end(self, **info: Any) -> None:
+        """Tune would wait for ever for a node that has gone."""
+        if time.monotonic() - self._last_roll_call > _SECONDS_BETWEEN_ROLL_CALLS:
+            self._last_roll_call, share = time.monotonic(), self._jobs.share
+            if not any(map(share.fitting, self._cluster.nodes())):
+                raise SdktError(f"no node with {share} is left; add one, and go on with --resume")
+
+
+def _trainable(config: dict[str, str]) -> None:
+    job = validate(Job, json.loads(config["job"]), "a job")
+
+    def report(news: Report) -> None:
+        standing = _standing(news.rows[-1], job.configs[0]) if news.rows else {}
+        tune.report({"report": json.dumps(asdict(news)), **standing})
+
+    work(job, ray.get_runtime_context().get_node_id(), report)
+
+
+def _standing(row: dict[str, float], config: RunConfig) -> dict[str, float]:
+    """What ASHA judges by. It is not asked about a trial whose training is already done."""
+    if row["step"] >= config.steps:
+        return {}
+    merit = row["val_accuracy"] if "val_accuracy" in row else -row["val_mse"]
+    return {"step": row["step"], "merit": merit}
+
+
+def _scheduler(coordinator: Coordinator) -> Any:
+    asha, probes = coordinator.space.spec.asha, coordinator.space.probes
+    if asha is None:
+        return None
+    grace = asha.grace_steps or min(config.val_every for config in probes)
+    scheduler = ASHAScheduler(
+        time_attr="step",
+        metric="merit",
+        mode="max",
+        max_t=max(grace, *(config.steps for config in probes)),
+        grace_period=grace,
+        reduction_factor=asha.reduction_factor,
+        stop_last_trials=False,
+    )
+    for trial in coordinator.trials:  # A resumed sweep goes on with the standards that it had set.
+        if trial.ended:
+            earlier = SimpleNamespace(trial_id=trial.name)
+            scheduler.on_trial_add(None, earlier)
+            for row in trial.rows:
+                scheduler.on_trial_result(None, earlier, _standing(row, trial.configs[0]))
+    return scheduler
+
+
+def _start(scratch: Path) -> None:
+    variables = {"HOME": str(Path.home())}
+    with ray_setup.private_home(scratch):
+        _init(
+            "local",
+            variables,
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(scratch),
+        )
+
+
+def _join(address: str) -> None:
+    try:
+        _init(address, {})
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise SdktError(
+            f"cannot join Ray at {address} ({describe(error)}); run this on a node of a running "
+            "cluster, or leave out --address"
+        ) from error
+
+
+def _init(address: str, variables: dict[str, str], **options: Any) -> None:
+    # Trials stay in the current folder, so that a relative path means what it did to the user.
+    variables = variables | {"RAY_CHDIR_TO_TRIAL_DIR": "0"}
+    ray.init(
+        address,
+        runtime_env={"env_vars": variables},
+        logging_level=logging.ERROR,
+        log_to_driver=False,
+        **options,
+    )
+    # A failure is told once, in a line, and its traceback goes into the trial's record.
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+
+
+def _shut_down(scratch: Path) -> None:
+    with ray_setup.reaping(scratch):
+        ray.shutdown()
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1]

@@ -1,0 +1,139 @@
+"""The files of a sweep: `sweep.json`, a record of each trial, and the trials' run folders."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from filelock import Timeout
+
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.progress import notice
+from sdkt_plugin.result import Result
+from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.settings import validate
+from sdkt_plugin.storage import Format
+from sdkt_plugin.sweep.spec import SweepSpec
+from sdkt_plugin.sweep.trial import Trial
+from sdkt_plugin.tracking.record import Status
+
+SWEEP = Format("sdkt-sweep", 1)
+TRIAL = Format("sdkt-trial", 1)
+
+
+@dataclass
+class Timing:
+    """Where the time went. A slot is room for one trial, so two slots have twice the wall time."""
+
+    wall_seconds: float = 0.0
+    slot_seconds: float = 0.0
+    train_seconds: float = 0.0
+    test_seconds: float = 0.0
+
+    def summary(self) -> dict[str, float]:
+        """With the share outside training, and the part of it that is not testing either."""
+        whole = self.slot_seconds or 1.0
+        return asdict(self) | {
+            "share_outside_training": 1 - self.train_seconds / whole,
+            "share_of_overhead": 1 - (self.train_seconds + self.test_seconds) / whole,
+        }
+
+
+@dataclass
+class SweepState:
+    """What `sweep.json` holds. `storage` is where trials keep checkpoints, if not in the folder."""
+
+    spec: SweepSpec
+    storage: str | None = None
+    status: Status = "running"
+    timing: Timing = field(default_factory=Timing)
+    versions: dict[str, str] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class SweepFolder:
+    """Reads and writes one sweep's files. Only the process that holds the lock writes."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).absolute()
+        self.state_path = self.path / "sweep.json"
+        self.comparison_path = self.path / "comparison"
+
+    def exists(self) -> bool:
+        return self.state_path.is_file()
+
+    def state(self) -> SweepState:
+        return validate(SweepState, SWEEP.read_json(self.state_path), str(self.state_path))
+
+    def save_state(self, state: SweepState) -> None:
+        SWEEP.write_json(self.state_path, asdict(state))
+
+    def trials(self) -> list[Trial]:
+        paths = self.path.glob("trials/[!.]*.json")
+        trials = [validate(Trial, TRIAL.read_json(path), str(path)) for path in paths]
+        for trial in trials:
+            for results in (trial.validations, trial.tests):
+                results[:] = map(self._located, results, trial.run_folders)
+        return sorted(trials, key=lambda trial: trial.number)
+
+    def save_trial(self, trial: Trial) -> None:
+        TRIAL.write_json(self.trial_path(trial), asdict(trial))
+
+    def trial_path(self, trial: Trial) -> Path:
+        return self.path / "trials" / f"{trial.name}.json"
+
+    def run_folder(self, name: str) -> RunFolder:
+        return RunFolder(self.path / name)
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """Try to keep other processes out, and yield whether that succeeded."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(RunFolder(self.path).locked(wait=False))
+                free = True
+            except Timeout:
+                free = False
+            yield free
+
+    def _located(self, result: Result, name: str) -> Result:
+        """The folder may have moved since, or the run may have been fetched into it."""
+        here = self.path / name
+        return replace(result, run_dir=str(here)) if here.is_dir() else result
+
+
+@contextmanager
+def claim(out: Path, spec: SweepSpec, resume: bool) -> Iterator[SweepFolder]:
+    """Lock a new folder under `out`, or with `resume` the last one of this sweep."""
+    label = re.sub(r"[^\w-]+", "_", spec.name[:40])
+    stem = f"sweep-{label}-{spec.fingerprint()[:8]}"
+    taken = [
+        int(found[1] or 1)
+        for path in out.glob(f"{stem}*/sweep.json")
+        if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", path.parent.name))
+    ]
+    if resume and not taken:
+        notice(f"{out} holds no sweep with these settings to resume; starting one")
+    resume = resume and bool(taken)
+    attempt = max(taken, default=0) + (not resume)
+    while True:
+        folder = SweepFolder(out / (stem if attempt == 1 else f"{stem}-{attempt}"))
+        if resume:
+            with reopen(folder):
+                yield folder
+            return
+        with folder.locked() as free:
+            if free and not folder.exists():
+                yield folder
+                return
+        attempt += 1
+
+
+@contextmanager
+def reopen(folder: SweepFolder) -> Iterator[SweepFolder]:
+    with folder.locked() as free:
+        if not free:
+            raise SdktError(f"{folder.path} is still running; wait for that sweep, or stop it")
+        yield folder

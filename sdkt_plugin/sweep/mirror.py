@@ -1,0 +1,99 @@
+"""A sweep in MLflow: one parent run, and one child run a trial."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from sdkt_plugin.sweep.folder import SweepFolder, SweepState
+from sdkt_plugin.sweep.outcome import Outcome, front
+from sdkt_plugin.sweep.trial import TRAINED, Trial
+from sdkt_plugin.tracking import Tracker
+from sdkt_plugin.tracking.record import (
+    FRONT_TAG,
+    SETTINGS_TAG,
+    Record,
+    config_params,
+    is_small,
+    result_metrics,
+    result_params,
+    version_tags,
+)
+
+_MAX_ERROR_LENGTH = 1000
+
+
+def sweep_record(outcome: Outcome) -> Record:
+    """The whole sweep."""
+    folder, state = outcome.folder, outcome.state
+    chosen = {trial.number for trial in front(outcome.trials)}
+    files = [folder.state_path, folder.comparison_path, *_run_folders(folder, [TRAINED])]
+    return replace(
+        _parent(folder, state),
+        metrics=state.timing.summary() if state.timing.slot_seconds else {},
+        files=[path for path in files if path.exists()],
+        children=[_child(folder, state, t, t.number in chosen) for t in outcome.trials],
+    )
+
+
+@contextmanager
+def live_mirror(
+    tracker: Tracker, folder: SweepFolder, state: SweepState
+) -> Iterator[Callable[[Trial], None]]:
+    """Yield a function that sends a trial's news from a thread, so that no trial waits for it."""
+    parent = _parent(folder, state)
+    latest: dict[int, Trial] = {}
+
+    def send(number: int) -> None:
+        if trial := latest.pop(number, None):  # Else a task before this one sent newer news.
+            child = _child(folder, state, trial, on_front=bool(trial.tests))
+            tracker.send(replace(parent, children=[child]), insist=False)
+
+    def changed(trial: Trial) -> None:
+        latest[trial.number] = deepcopy(trial)
+        thread.submit(send, trial.number)
+
+    thread = ThreadPoolExecutor(1)
+    thread.submit(tracker.send, parent, insist=False)
+    try:
+        yield changed
+    finally:
+        thread.shutdown(cancel_futures=True)
+
+
+def _parent(folder: SweepFolder, state: SweepState) -> Record:
+    # MLflow's params never change, so they leave out what a resumed sweep may change.
+    spec = {k: v for k, v in asdict(state.spec).items() if k not in ("num_samples", "resources")}
+    tags = {"sdkt.sweep_dir": str(folder.path), **version_tags(state.versions)}
+    return Record(state.id, state.spec.name, state.status, config_params(spec), tags)
+
+
+def _child(folder: SweepFolder, state: SweepState, trial: Trial, on_front: bool) -> Record:
+    validation, test = trial.validation, trial.test
+    params = config_params(trial.configs[0].to_dict() if trial.configs else trial.point)
+    params["seeds"] = [config.seed for config in trial.configs]
+    tags = {SETTINGS_TAG: trial.settings, FRONT_TAG: on_front, **version_tags(trial.versions)}
+    tags |= {
+        f"sdkt.{key}": value for place in trial.placements[-1:] for key, value in place.items()
+    }
+    if trial.reason:
+        tags["sdkt.error"] = trial.reason[:_MAX_ERROR_LENGTH]
+    metrics = result_metrics(test, prefix="test_") if test else {}
+    if validation:
+        params |= result_params(validation)
+        metrics |= result_metrics(validation)
+        tags["sdkt.run_dir"] = validation.run_dir
+    files = [folder.trial_path(trial)] if trial.ended else []
+    if test:
+        files += _run_folders(folder, [name for name in trial.run_folders if name != TRAINED])
+    results = [result for result in (validation, test) if result]
+    key = f"{state.id}-{trial.number}"
+    return Record(key, trial.name, trial.status, params, tags, metrics, trial.rows, results, files)
+
+
+def _run_folders(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
+    """Those of these run folders that are here and not too large to copy."""
+    runs = map(folder.run_folder, names)
+    return [run.path for run in runs if is_small(run.weights_path)]

@@ -1,0 +1,137 @@
+"""A sweep from start to end."""
+
+import time
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+
+from sdkt_plugin.comparison.report import write_comparisons
+from sdkt_plugin.config import RunConfig
+from sdkt_plugin.errors import SdktError
+from sdkt_plugin.progress import notice
+from sdkt_plugin.run_folder import RunFolder, installed_versions
+from sdkt_plugin.runs import load_run
+from sdkt_plugin.sweep.checkpoints import Checkpoints
+from sdkt_plugin.sweep.cluster import Cluster
+from sdkt_plugin.sweep.coordinator import Coordinator
+from sdkt_plugin.sweep.folder import SweepFolder, SweepState, claim, reopen
+from sdkt_plugin.sweep.mirror import live_mirror, sweep_record
+from sdkt_plugin.sweep.outcome import Outcome
+from sdkt_plugin.sweep.resources import Share, allot
+from sdkt_plugin.sweep.space import Space
+from sdkt_plugin.sweep.spec import SweepSpec
+from sdkt_plugin.sweep.trial import TRAINED
+from sdkt_plugin.sweep.worker import check_needs, distinct_needs
+from sdkt_plugin.tracking import Tracker
+
+
+@dataclass(frozen=True)
+class Runner:
+    """See `run_sweep`. The sweep's wall time counts from the monotonic time `started`."""
+
+    tracker: Tracker
+    address: str | None
+    started: float
+
+    def run(
+        self, spec: SweepSpec, out: Path, storage: str | None, resume: bool | SweepFolder
+    ) -> Outcome:
+        known = resume if isinstance(resume, SweepFolder) else None
+        trained = spec.run and load_run(known.path / TRAINED if known else spec.run)
+        space = Space(spec, trained.config if trained else None)
+        if self.address is None:
+            check_needs(_needs(space))
+        with reopen(known) if known else claim(out, spec, bool(resume)) as folder:
+            state = _current_state(folder, spec, storage)
+            space.spec = state.spec
+            coordinator = Coordinator(space, folder, state)
+            if coordinator.jobs_left():
+                with Cluster.open(self.address) as cluster:
+                    share = self._settle(cluster, coordinator)
+                    if trained:
+                        _adopt(trained.folder, coordinator)
+                    self._conduct(cluster, coordinator, share)
+            else:
+                self._conclude(coordinator)
+            return Outcome.read(folder)
+
+    def _settle(self, cluster: Cluster, coordinator: Coordinator) -> Share:
+        """What each trial gets, once it is certain that the nodes can run it."""
+        space, nodes = coordinator.space, cluster.nodes()
+        devices = {config.device for config in space.probes}
+        share = allot(space.spec.resources, nodes, coordinator.jobs_left(), devices)
+        with coordinator.checkpoints.marked() as marker:
+            if self.address:
+                usable = list(filter(share.fitting, nodes))
+                cluster.check(usable, _needs(space), coordinator.checkpoints, marker)
+        return share
+
+    def _conduct(self, cluster: Cluster, coordinator: Coordinator, share: Share) -> None:
+        folder, state = coordinator.folder, coordinator.state
+        state.status = "running"
+        folder.save_state(state)
+        notice(
+            f"{folder.path}: {coordinator.space.num_samples} trials, {share.slots} at a time, "
+            f"each with {share}"
+        )
+        interrupted = True
+        try:
+            with live_mirror(self.tracker, folder, state) as send, coordinator.observed(send):
+                cluster.tune(coordinator, share)
+            interrupted = False
+        finally:
+            seconds = time.monotonic() - self.started
+            state.timing.wall_seconds += seconds
+            state.timing.slot_seconds += seconds * share.slots
+            self._conclude(coordinator, interrupted)
+
+    def _conclude(self, coordinator: Coordinator, interrupted: bool = False) -> None:
+        """Leave nothing marked as running, in the folder or in MLflow."""
+        folder, state = coordinator.folder, coordinator.state
+        if interrupted:
+            notice(f"Interrupted. To go on: sdkt sweep {folder.path} --resume")
+            state.status = "interrupted"
+            coordinator.interrupt()
+        else:
+            succeeded = any(trial.status == "finished" for trial in coordinator.trials)
+            state.status = "finished" if succeeded else "failed"
+        folder.save_state(state)
+        outcome = Outcome.read(folder)
+        if state.status == "finished":
+            write_comparisons(folder.comparison_path, outcome.comparisons())
+        self.tracker.send(sweep_record(outcome))
+
+
+def _needs(space: Space) -> list[RunConfig]:
+    """A sweep of a trained run has no need of the training classes."""
+    return distinct_needs(replace(c, steps=0) if space.spec.run else c for c in space.probes)
+
+
+def _current_state(folder: SweepFolder, spec: SweepSpec, storage: str | None) -> SweepState:
+    """A new state, or the stored one with as many trials, and such resources, as are asked now."""
+    if storage and "://" not in storage:
+        storage = str(Path(storage).expanduser().absolute())
+    storage = storage and storage.rstrip("/")
+    if not folder.exists():
+        return SweepState(spec, storage, versions=_versions())
+    state = folder.state()
+    if spec.fingerprint() != state.spec.fingerprint():
+        raise SdktError(f"{folder.path} has other settings; resume it without changing them")
+    if storage and storage != state.storage:
+        raise SdktError(
+            f"{folder.path} keeps its checkpoints in {state.storage or 'itself'}; "
+            "leave out --storage"
+        )
+    counts = [count for count in (spec.num_samples, state.spec.num_samples) if count]
+    return replace(state, spec=replace(spec, num_samples=max(counts, default=None)))
+
+
+def _versions() -> dict[str, str]:
+    return installed_versions() | {name: metadata.version(name) for name in ("ray", "optuna")}
+
+
+def _adopt(trained: RunFolder, coordinator: Coordinator) -> None:
+    """Copy a trained run into the sweep, which then neither changes it nor depends on it."""
+    copy = coordinator.folder.run_folder(TRAINED)
+    Checkpoints(str(trained.path.parent), copied=True).pull(trained.path.name, copy)
+    coordinator.checkpoints.push(copy, TRAINED)

@@ -1,0 +1,169 @@
+"""A sweep as its YAML file describes it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sdkt_plugin import registry
+from sdkt_plugin.config_file import read_yaml
+from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.settings import NonNegativeFloat, NonNegativeInt, PositiveInt, validate
+from sdkt_plugin.storage import fingerprint
+
+
+@dataclass(frozen=True)
+class Asha:
+    """Stop a trial that, after `grace_steps` times a power of `reduction_factor`, lags behind."""
+
+    grace_steps: PositiveInt | None = None
+    reduction_factor: Annotated[PositiveInt, Field(ge=2)] = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one trial needs, and how many may run at once. What is left out suits the cluster."""
+
+    cpus: PositiveInt | None = None
+    gpus: NonNegativeFloat | None = None
+    max_concurrent: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        if self.gpus and not 0.001 <= self.gpus <= 1:
+            raise ValueError("a trial uses one GPU at most; set gpus from 0.001 to 1, or to 0")
+
+
+@dataclass(frozen=True)
+class SweepSpec:
+    """The keys of a sweep's file. `config` and `space` are flat: `dkt.noise`, not nested."""
+
+    name: str
+    run: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    space: dict[str, Any] = field(default_factory=dict)
+    default_space: bool | None = None
+    search: Literal["random", "grid", "optuna"] = "random"
+    num_samples: PositiveInt | None = None
+    asha: Asha | None = None
+    seeds: list[NonNegativeInt] = field(default_factory=list)
+    at_most_vectors: PositiveInt | None = None
+    resources: Request = Request()
+
+    def fingerprint(self) -> str:
+        """Of all that must stay the same when a sweep is resumed."""
+        return fingerprint(asdict(replace(self, num_samples=None, resources=Request())))
+
+    def pinned(self, values: Mapping[str, Any]) -> "SweepSpec":
+        """This sweep with some keys fixed, and no longer searched. `method` may be a list."""
+        values, config, space = _flatten(values), dict(self.config), dict(self.space)
+        for key in [*config, *space]:
+            scope, _, name = key.rpartition(".")
+            others = [
+                scope in group and scope not in _listed(values[part])
+                for part, group in (("method", registry.methods), ("strategy", registry.strategies))
+                if part in values
+            ]
+            if key in values or name in values or any(others):
+                config.pop(key, None)
+                space.pop(key, None)
+        if "method" in values:
+            space["method"] = {"grid": _listed(values.pop("method"))}
+        seeds = [] if "seed" in values else self.seeds
+        # Pinning its last key must not turn a sweep into a search of the default space.
+        default = self.searches_defaults()
+        return replace(
+            self, config=config | values, space=space, seeds=seeds, default_space=default
+        )
+
+    def searches_defaults(self) -> bool:
+        """Whether methods and strategies add the spaces that they declare."""
+        if self.default_space is None:
+            return self.space.keys() <= {"method", "strategy"}
+        return self.default_space
+
+
+def shipped_sweeps() -> dict[str, Path]:
+    files = resources.files("sdkt_plugin.tune_configs").iterdir()
+    return {Path(f.name).stem: Path(str(f)) for f in files if f.name.endswith(".yaml")}
+
+
+def load_spec(source: Path | str, **overrides: Any) -> SweepSpec:
+    """Read a file, or a shipped sweep by name. Overrides that are None change nothing."""
+    path, shipped = Path(source), shipped_sweeps()
+    if not path.is_file():
+        if path.stem not in shipped or path.parent.name not in ("", "tune_configs"):
+            raise SdktError(
+                f"{str(source)!r} is neither a file nor a shipped sweep; "
+                f"{suggest(str(source), shipped)}"
+            )
+        path = shipped[path.stem]
+    values = {"name": path.stem, **_given(read_yaml(path)), **_given(overrides)}
+    with located(path.name):
+        return parse_spec(values)
+
+
+def parse_spec(values: Mapping[str, Any]) -> SweepSpec:
+    values = _given(values)
+    if isinstance(values.get("asha"), bool):
+        values["asha"] = {} if values["asha"] else None
+    for key in ("config", "space", "asha", "resources"):
+        if not isinstance(values.get(key) or {}, Mapping):
+            raise SdktError(f"{key} holds no mapping; write one indented 'key: value' a line")
+    for key, schema in (("asha", Asha), ("resources", Request)):
+        if values.get(key) is not None:
+            values[key] = validate(schema, _text_keys(values[key]), key)
+    if type(values.get("seeds")) is int and values["seeds"] > 0:
+        values["seeds"] = list(range(values["seeds"]))
+    if "run" in values:
+        values["run"] = str(Path(str(values["run"])).expanduser().absolute())
+    values["config"] = _flatten(values.get("config") or {})
+    values["space"] = _flatten(values.get("space") or {}, axes=True)
+    spec = validate(SweepSpec, _text_keys(values) | {"name": str(values["name"])}, "a sweep")
+    for key in spec.config.keys() & spec.space.keys():
+        raise SdktError(f"{key} is in both config and space; keep one")
+    if len(set(spec.seeds)) < len(spec.seeds):
+        raise SdktError("seeds repeats a number; list each once")
+    if spec.seeds and "seed" in {*spec.config, *spec.space}:
+        raise SdktError("both seed and seeds are given; keep one")
+    if spec.run and spec.asha:
+        raise SdktError("asha stops training, and a sweep of a trained run has none; remove asha")
+    return spec
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in a sweep the mistake is."""
+    try:
+        yield
+    except SdktError as error:
+        raise SdktError(f"{place}: {error}") from error
+
+
+def _flatten(values: Mapping[str, Any], axes: bool = False) -> dict[str, Any]:
+    """`{"dkt": {"noise": X}}` becomes `{"dkt.noise": X}`. With `axes`, X is a mapping too."""
+    flat = {}
+    for key, value in _text_keys(values).items():
+        is_scope = key in registry.methods or key in registry.strategies or key.endswith("settings")
+        if isinstance(value, Mapping) and (
+            is_scope or not axes or any(isinstance(inner, Mapping) for inner in value.values())
+        ):
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _text_keys(values: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(key): value for key, value in values.items()}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,105 @@
+"""The record of one trial."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from sdkt_plugin.comparison.front import assignments
+from sdkt_plugin.config import RunConfig
+from sdkt_plugin.result import Result
+from sdkt_plugin.settings import field_names
+from sdkt_plugin.storage import fingerprint
+from sdkt_plugin.tracking.record import Status, result_metrics
+
+TRAINED = "trained"
+"""The folder, within a sweep's, that holds its copy of a trained run."""
+
+
+@dataclass
+class Trial:
+    """One point of the space, and how it has done so far.
+
+    Attributes:
+        cell: the position in `Space.cells` that it was drawn from.
+        point: the searched keys and their values.
+        configs, run_folders, validations, tests: one for each seed. Only the front is tested.
+        rows: the training history of the first seed.
+        placements: the host, Ray node, GPUs and threads of each attempt.
+    """
+
+    number: int
+    cell: int
+    point: dict[str, Any]
+    configs: list[RunConfig]
+    run_folders: list[str]
+    status: Status = "running"
+    rows: list[dict[str, float]] = field(default_factory=list)
+    validations: list[Result] = field(default_factory=list)
+    tests: list[Result] = field(default_factory=list)
+    error: str | None = None
+    placements: list[dict[str, Any]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.number)
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("running", "interrupted")
+
+    @property
+    def settings(self) -> str:
+        return assignments(self.point)
+
+    @property
+    def reason(self) -> str | None:
+        """The error, without its traceback."""
+        return self.error and self.error.splitlines()[0]
+
+    @property
+    def validation(self) -> Result | None:
+        return mean_result(self.validations) if self.validations else None
+
+    @property
+    def test(self) -> Result | None:
+        return mean_result(self.tests) if self.tests else None
+
+    def summary(self) -> dict[str, Any]:
+        """The trial as `--json` prints it. One that ended early has its last validation."""
+        config = self.configs[0].to_dict() if self.configs else self.point
+        if self.validation:
+            found = self.validation.summary()
+        else:
+            known = config | {"split": "val"}
+            known |= {k.removeprefix("val_"): v for row in self.rows[-1:] for k, v in row.items()}
+            found = {name: known.get(name) for name in field_names(Result) if name != "curves"}
+        return found | {
+            "trial": self.name,
+            "status": self.status,
+            "config": config,
+            "point": self.point,
+            "seeds": [config.seed for config in self.configs],
+            "error": self.reason,
+            "placements": self.placements,
+            "test": self.test and self.test.summary(),
+        }
+
+
+def trial_name(number: int) -> str:
+    return f"trial-{number:03}"
+
+
+def mean_result(results: Sequence[Result]) -> Result:
+    """The mean over seeds. Its intervals are those of a mean of independent estimates."""
+    if len(results) == 1:
+        return results[0]
+    measured = list(map(result_metrics, results))
+    means: dict[str, Any] = {}
+    for name in measured[0].keys() - {"classes", "support_size"}:
+        values = [metrics[name] for metrics in measured]
+        means[name] = math.hypot(*values) / len(values) if name.endswith("ci95") else fmean(values)
+    identity = fingerprint([result.id for result in results])[:32]
+    return replace(results[0], **means, curves={}, id=identity)
