@@ -20,7 +20,7 @@ MAX_UNCOUNTED_COLUMNS = 1024
 class Factorised(NamedTuple):
     """Eq. 6 over m slots. A group is the outputs that share alpha and noise: one, or all."""
 
-    index: Tensor  # (tasks, groups, m): the column in each slot
+    column: Tensor  # (tasks, groups, m): the column in each slot
     deviation: Tensor  # (tasks, groups, m): alpha ** -0.5, and so zero in an unused slot
     cholesky: Tensor  # (tasks, groups, m, m): of I + D design' design D / noise, D the deviations
     mean: Tensor  # (tasks, groups, m, outputs a group)
@@ -102,7 +102,7 @@ def _by_group(
     alpha = alpha.to(targets.device, torch.float64).mT
     if not isinstance(noise, Tensor):
         return alpha, alpha.new_full(alpha.shape[:2], checks.positive(noise, "noise"))
-    noise = torch.atleast_2d(noise.to(alpha))
+    noise = noise.to(alpha)[(None,) * (2 - noise.ndim)]
     if noise.ndim > 2 or noise.shape[0] not in (1, tasks) or noise.shape[1] not in (1, outputs):
         raise SdktError(f"noise must broadcast to ({tasks}, {outputs}), not {tuple(noise.shape)}")
     groups = max(alpha.shape[1], noise.shape[1])
@@ -140,7 +140,7 @@ def factorise(
     volume = log_det + (rows - intercept) * torch.log(2 * math.pi * noise)
     volume = volume.masked_fill(failed != 0, torch.nan) + intercept * math.log(rows)
     return Factorised(
-        index=index,
+        column=index,
         deviation=deviation,
         cholesky=cholesky,
         mean=mean * deviation[..., None],
@@ -156,7 +156,7 @@ def fit_at(
     tasks, _, outputs = targets.shape
     solved = factorise(design, targets, alpha, noise, intercept, width)
     weights = solved.mean.new_zeros(*alpha.shape, solved.mean.shape[3])
-    weights.scatter_(2, solved.index[..., None].expand_as(solved.mean), solved.mean)
+    weights.scatter_(2, solved.column[..., None].expand_as(solved.mean), solved.mean)
     fit = Fit(
         alpha=alpha.mT.expand(-1, -1, outputs).clone(memory_format=torch.contiguous_format),
         weights=weights.transpose(1, 2).flatten(2),

@@ -73,7 +73,7 @@ def _iterate(problem: Problem, start: float, learn_noise: bool, tol: float, limi
     for _ in range(limit):
         alpha = torch.maximum(alpha, MIN_RIDGE / noise[..., None])
         solved = factorise(unit, targets, alpha, noise, False, largest_model(alpha))
-        old, mean = alpha.gather(2, solved.index), solved.mean[..., 0]
+        old, mean = alpha.gather(2, solved.column), solved.mean[..., 0]
         kept = old != torch.inf
         variance = solved.covariance().diagonal(dim1=2, dim2=3)
         gamma = torch.where(kept, 1 - old * variance, 0)
@@ -81,7 +81,7 @@ def _iterate(problem: Problem, start: float, learn_noise: bool, tol: float, limi
         new = torch.where(doomed | (gamma <= 0), torch.inf, gamma / mean.square())
         new = torch.maximum(new, MIN_RIDGE / noise[..., None])
         change = torch.where(kept, (new / old).log().abs(), 0).amax(2)
-        alpha = alpha.scatter(2, solved.index, torch.where(converged[..., None], old, new))
+        alpha = alpha.scatter(2, solved.column, torch.where(converged[..., None], old, new))
         if learn_noise:
             freedom = (observations - gamma.sum(2)).clamp(min=torch.finfo(torch.float64).eps)
             estimate = torch.maximum(solved.squared_error / freedom, floor)

@@ -219,5 +219,5 @@ def _argmax(values: np.ndarray) -> int:
     """
     highest = 0
     for j in range(len(values)):
-        highest = max(highest, (np.float64(values[j]).view(np.int64) | _PLACE_BITS) - j)
+        highest = max(highest, (int(np.float64(values[j]).view(np.int64)) | _PLACE_BITS) - j)
     return _PLACE_BITS - (highest & _PLACE_BITS) if highest > _PLACE_BITS else -1
