@@ -27,6 +27,7 @@ from sdkt_plugin.sweep.coordinator import Coordinator
 from sdkt_plugin.sweep.resources import Node, Share
 from sdkt_plugin.sweep.worker import Job, Report, check_node, describe, work
 
+_ATTEMPTS_TO_START = 3
 _RETRIES_AFTER_A_LOST_PROCESS = 3
 _SECONDS_BETWEEN_ROLL_CALLS = 10
 _OBJECT_STORE_BYTES = 80 * 2**20  # Near Ray's minimum: data and weights never pass through it.
@@ -213,15 +214,25 @@ def _scheduler(coordinator: Coordinator) -> Any:
 
 def _start(scratch: Path) -> None:
     variables = {"HOME": str(Path.home())}
-    with ray_setup.private_home(scratch):
-        _init(
-            "local",
-            variables,
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _node_ip_address="127.0.0.1",
-            _temp_dir=str(scratch),
-        )
+    # Ray gives up on a node after a fixed 30 seconds, which a busy machine can need.
+    for attempts_left in reversed(range(_ATTEMPTS_TO_START)):
+        try:
+            with ray_setup.private_home(scratch):
+                return _init(
+                    "local",
+                    variables,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _node_ip_address="127.0.0.1",
+                    _temp_dir=str(scratch),
+                )
+        except Exception as error:  # Ray raises that very class.
+            _shut_down(scratch)
+            if not attempts_left:
+                raise SdktError(
+                    f"Ray did not start ({describe(error)}); check that loopback is up and that "
+                    "the machine has memory and CPU time to spare"
+                ) from error
 
 
 def _join(address: str) -> None:

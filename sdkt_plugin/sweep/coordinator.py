@@ -12,6 +12,7 @@ from sdkt_plugin.sweep.search import propose
 from sdkt_plugin.sweep.space import Space
 from sdkt_plugin.sweep.trial import Trial
 from sdkt_plugin.sweep.worker import Job, Report
+from sdkt_plugin.tracking.record import Status
 
 
 class Coordinator:
@@ -48,7 +49,7 @@ class Coordinator:
     def next_job(self, share: Share) -> Job | None:
         trial = self._next_trial()
         if trial is None and all(trial.ended for trial in self.trials):
-            trial = next((t for t in self._untested() if t.number not in self._tested), None)
+            trial = next(iter(self._untested()), None)
         if trial is None:
             return None
         self._active.add(trial.number)
@@ -89,11 +90,15 @@ class Coordinator:
         if job.split == "val":
             self._announce(trial)
 
-    def interrupt(self) -> None:
+    def close(self) -> Status:
+        """Mark the trials that were cut short, and say how the sweep ended."""
         for trial in self.trials:
             if trial.status == "running":
                 trial.status = "interrupted"
                 self._save(trial)
+        if self.waiting or self.jobs_left():
+            return "interrupted"
+        return "finished" if any(t.status == "finished" for t in self.trials) else "failed"
 
     def _next_trial(self) -> Trial | None:
         for trial in self.trials:
@@ -108,7 +113,8 @@ class Coordinator:
         return None
 
     def _untested(self) -> list[Trial]:
-        return [trial for trial in front(self.trials) if not trial.tests]
+        """The front, but for what has been tested, or tried in this process."""
+        return [t for t in front(self.trials) if not t.tests and t.number not in self._tested]
 
     def _end_test(self, trial: Trial, report: Report) -> None:
         trial.tests, trial.error = report.results, report.error

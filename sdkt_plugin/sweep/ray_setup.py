@@ -28,7 +28,9 @@ _TUNE = {
 }
 _PRIVATE_DEFAULTS = {
     "RAY_worker_niceness": "0",  # Ray's 15 would starve trials beside any other busy program.
-    "RAY_enable_worker_prestart": "0",  # Those have the wrong HOME, and would never be used.
+    # Workers that are started in advance have the wrong HOME, and would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_metrics_collection": "0",
 }
 # Ray's sockets go into its folder, and the path of a socket has at most 107 bytes.
@@ -97,7 +99,7 @@ def reaping(folder: Path) -> Iterator[None]:
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(str(folder) in word for word in child.cmdline()):
-                processes += child.children(recursive=True)
+                processes += [child, *child.children(recursive=True)]
     try:
         yield
     finally:

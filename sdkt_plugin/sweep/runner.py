@@ -1,6 +1,7 @@
 """A sweep from start to end."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -46,13 +47,9 @@ class Runner:
             space.spec = state.spec
             coordinator = Coordinator(space, folder, state)
             if coordinator.jobs_left():
-                with Cluster.open(self.address) as cluster:
-                    share = self._settle(cluster, coordinator)
-                    if trained:
-                        _adopt(trained.folder, coordinator)
-                    self._conduct(cluster, coordinator, share)
+                self._conduct(coordinator, trained.folder if trained else None)
             else:
-                self._conclude(coordinator)
+                self._conclude(coordinator, slots=0)
             return Outcome.read(folder)
 
     def _settle(self, cluster: Cluster, coordinator: Coordinator) -> Share:
@@ -66,40 +63,39 @@ class Runner:
                 cluster.check(usable, _needs(space), coordinator.checkpoints, marker)
         return share
 
-    def _conduct(self, cluster: Cluster, coordinator: Coordinator, share: Share) -> None:
+    def _conduct(self, coordinator: Coordinator, trained: RunFolder | None) -> None:
         folder, state = coordinator.folder, coordinator.state
-        state.status = "running"
-        folder.save_state(state)
-        notice(
-            f"{folder.path}: {coordinator.space.num_samples} trials, {share.slots} at a time, "
-            f"each with {share}"
-        )
-        interrupted = True
-        try:
+        with ExitStack() as after_ray, Cluster.open(self.address) as cluster:
+            share = self._settle(cluster, coordinator)
+            if trained:
+                _adopt(trained, coordinator)
+            state.status = "running"
+            folder.save_state(state)
+            after_ray.callback(self._conclude, coordinator, share.slots)
+            notice(
+                f"{folder.path}: {coordinator.space.num_samples} trials, {share.slots} at a time, "
+                f"each with {share}"
+            )
             with live_mirror(self.tracker, folder, state) as send, coordinator.observed(send):
                 cluster.tune(coordinator, share)
-            interrupted = False
-        finally:
-            seconds = time.monotonic() - self.started
-            state.timing.wall_seconds += seconds
-            state.timing.slot_seconds += seconds * share.slots
-            self._conclude(coordinator, interrupted)
 
-    def _conclude(self, coordinator: Coordinator, interrupted: bool = False) -> None:
+    def _conclude(self, coordinator: Coordinator, slots: int) -> None:
         """Leave nothing marked as running, in the folder or in MLflow."""
         folder, state = coordinator.folder, coordinator.state
-        if interrupted:
-            notice(f"Interrupted. To go on: sdkt sweep {folder.path} --resume")
-            state.status = "interrupted"
-            coordinator.interrupt()
-        else:
-            succeeded = any(trial.status == "finished" for trial in coordinator.trials)
-            state.status = "finished" if succeeded else "failed"
+        state.status = coordinator.close()
         folder.save_state(state)
         outcome = Outcome.read(folder)
-        if state.status == "finished":
+        if state.status == "interrupted":
+            notice(f"Interrupted. To go on: sdkt sweep {folder.path} --resume")
+        elif state.status == "finished":
             write_comparisons(folder.comparison_path, outcome.comparisons())
         self.tracker.send(sweep_record(outcome))
+        if slots:  # Timed last, so that the time counts the plots and the tracking too.
+            seconds = time.monotonic() - self.started
+            state.timing.wall_seconds += seconds
+            state.timing.slot_seconds += seconds * slots
+            folder.save_state(state)
+            self.tracker.send(sweep_record(Outcome(folder, state, trials=[])), insist=False)
 
 
 def _needs(space: Space) -> list[RunConfig]:

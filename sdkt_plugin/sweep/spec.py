@@ -101,7 +101,9 @@ def load_spec(source: Path | str, **overrides: Any) -> SweepSpec:
                 f"{suggest(str(source), shipped)}"
             )
         path = shipped[path.stem]
-    values = {"name": path.stem, **_given(read_yaml(path)), **_given(overrides)}
+    if not (written := _given(read_yaml(path))):
+        raise SdktError(f"{path} is empty; give it a config or a space")
+    values = {"name": path.stem, **written, **_given(overrides)}
     with located(path.name):
         return parse_spec(values)
 

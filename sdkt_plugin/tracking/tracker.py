@@ -60,19 +60,18 @@ class Tracker:
         if self.location:
             self.send(group_record(name, results, artifacts))
 
-    def send(self, record: Record, *, insist: bool = True) -> bool:
-        """Send a record, and say whether it arrived. Only `insist` retries a recent failure."""
+    def send(self, record: Record, *, insist: bool = True) -> None:
+        """Send a record. Without `insist`, a store that has just failed is left in peace."""
         failed_at = self._failed_at
         resting = failed_at and time.monotonic() - failed_at < _SECONDS_BETWEEN_ATTEMPTS
         if self.location is None or (resting and not insist):
-            return False
+            return
         from sdkt_plugin.tracking.store import Store
 
         with self._tolerating():
             self._store = self._store or Store(self.location)
             self._store.send(record)
             self._failed_at = None
-        return self._failed_at is None
 
     @contextmanager
     def _tolerating(self) -> Iterator[None]:
