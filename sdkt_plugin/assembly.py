@@ -83,7 +83,7 @@ def build_method(
 def as_tested(method: Method, config: RunConfig) -> Method:
     """A trained method with the config's test-time settings, or under its strategy."""
     method = method.with_settings(**config.settings)
-    method.bfloat16 = config.precision == "bfloat16"
+    method.mixed_precision = config.precision == "bfloat16"
     if config.strategy is None:
         return method
     return method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))

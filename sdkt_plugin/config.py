@@ -121,7 +121,7 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
             raise SdktError(f"{name} is fixed once a run is trained; start a new one with sdkt run")
     if changes.get("strategy", config.strategy) != config.strategy:
         del values["strategy_settings"]
-    if changes.get("dataset", config.dataset) != config.dataset:
+    if _dataset_name(changes.get("dataset", config.dataset)) != config.dataset:
         values = {k: v for k, v in values.items() if k not in ("ways", "shots", "queries")}
     tested = registry.methods.load(config.method)
     if strategy := changes.get("strategy", config.strategy):

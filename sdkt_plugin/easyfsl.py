@@ -2,16 +2,27 @@
 
 from typing import Any
 
+from easyfsl import samplers
 from easyfsl.methods import FewShotClassifier
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
+from torch.utils.data import Sampler
 
 from sdkt_plugin import registry
 from sdkt_plugin.errors import SdktError
 from sdkt_plugin.head import Head
 from sdkt_plugin.kernels import Cosine
 
-__all__ = ["StrategyClassifier"]
+__all__ = ["StrategyClassifier", "TaskSampler"]
+
+
+class _TakesDataSource(Sampler[list[int]]):
+    def __init__(self, data_source: None = None) -> None:
+        pass
+
+
+class TaskSampler(samplers.TaskSampler, _TakesDataSource):
+    """easyfsl's sampler, which passes torch's `Sampler` an argument that it has stopped taking."""
 
 
 class StrategyClassifier(FewShotClassifier):

@@ -64,7 +64,7 @@ class Episode:
             return cls(single(support_x), single(support_y), single(query_x), single(query_y))
 
         ids = {} if class_ids is None else class_ids
-        support_class, query_class = (_number_classes(*y, ids) for y in (support_y, query_y))
+        support_class, query_class = (_number_classes(y, ids) for y in (support_y, query_y))
         present = torch.stack([task.unique() for task in support_class])
         relabel = torch.rand(present.shape).argsort(1)
         known = class_ids is not None
@@ -98,8 +98,9 @@ class Episode:
         return replace(self, **moved)  # type: ignore[arg-type]
 
 
-def _number_classes(names: Sequence[Any], variants: Tensor, ids: dict[Any, int]) -> Tensor:
+def _number_classes(labels: Sequence[Any], ids: dict[Any, int]) -> Tensor:
     """`(tasks, items)` from torchmeta's class names and the class augmentation of each."""
+    names, variants = labels
     # Collating transposes strings to (items, tasks), but not numbers.
     by_task = names.tolist() if isinstance(names, Tensor) else zip(*names, strict=True)
     return torch.tensor(

@@ -1,6 +1,6 @@
 """Meta-testing: adapt to numbered episodes of a split, and pool what the heads predict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -14,7 +14,7 @@ from sdkt_plugin.calibration import Calibration
 from sdkt_plugin.data.dataset import ClassSplit, Protocol, Split
 from sdkt_plugin.episode import send
 from sdkt_plugin.features import FeatureSplit
-from sdkt_plugin.head import Prediction
+from sdkt_plugin.head import Head, Prediction
 from sdkt_plugin.method import FeatureMethod, Method
 from sdkt_plugin.modes import evaluating
 from sdkt_plugin.progress import progress_bar
@@ -78,7 +78,8 @@ class Evaluator:
     def __call__(
         self, method: Method, protocol: Protocol, seed: int, episodes: int, outsiders: bool = False
     ) -> Outcome:
-        split, adapt = self.split, method.adapt
+        split = self.split
+        adapt: Callable[[Tensor, Tensor], Head] = method.adapt
         if isinstance(method, FeatureMethod) and isinstance(split, ClassSplit):
             split, adapt = self._embedded(method, split), method.fit
         strangers = None
@@ -90,7 +91,7 @@ class Evaluator:
 
         inside, outside, targets, kept, backends = [], [], [], [], set()
         with evaluating(method), progress_bar(f"Episodes of {split.name}", episodes) as advance:
-            for numbers in self._batches(method, split, protocol, episodes):
+            for numbers in self._batches(method, split, protocol, seed, episodes):
                 episode = split.episodes(protocol, seed, numbers).to(self.device)
                 head = adapt(episode.support_x, episode.support_y)
                 inside.append(head.predict(episode.query_x))
@@ -133,11 +134,10 @@ class Evaluator:
         return self._features
 
     def _batches(
-        self, method: Method, split: Split, protocol: Protocol, episodes: int
+        self, method: Method, split: Split, protocol: Protocol, seed: int, episodes: int
     ) -> Iterator[list[int]]:
         """Episode numbers, in batches that fit in memory."""
-        sample = split.episodes(protocol, 0, [0]) if not isinstance(split, ClassSplit) else None
-        width = sample.x[0, 0].numel() if sample else split.items[0].numel()  # type: ignore[attr-defined]
+        width = split.episodes(protocol, seed, [0]).support_x[0, 0].numel()
         if not isinstance(method, FeatureMethod):
             width *= _ACTIVATIONS_PER_INPUT
         values = protocol.items * (width + protocol.items * protocol.ways)

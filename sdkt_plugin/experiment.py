@@ -42,12 +42,12 @@ class Experiment:
             torch.manual_seed(config.seed)  # Loading data may or may not have drawn numbers.
             backbone = build_backbone(config.backbone, shape)
         self.method = registry.methods.load(config.method)(backbone, problem, **config.settings)
-        self.method.to(self.device).bfloat16 = config.precision == "bfloat16"
+        self.method.to(self.device).mixed_precision = config.precision == "bfloat16"
 
-        protocols = {name: self.data.protocol(config, name) for name in ("test", "val")}  # type: ignore[arg-type]
+        self.notes = self.data.check("test", self.data.protocol(config, "test"))
+        self.notes += self.data.check("val", self.data.protocol(config, "val"))
         if config.steps:
-            protocols["train"] = training_protocol(config, self.method)
-        self.notes = [n for name, p in protocols.items() for n in self.data.check(name, p)]  # type: ignore[arg-type]
+            self.notes += self.data.check("train", training_protocol(config, self.method))
 
     def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
         """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""
@@ -116,10 +116,11 @@ def run_all(
     All are checked against the data before the first one trains. With `reuse`, a finished run of
     an equal config under `out` is not repeated.
     """
-    waiting = [Experiment(config) for config in configs]
+    for config in configs[1:]:
+        Experiment(config)  # Made again in its turn, when it finds the features of those before.
     results = []
-    while waiting:  # Popped, so that a finished experiment's memory is given back.
-        results.append(waiting.pop(0).run(out, resume=resume, reuse=reuse))
+    for config in configs:
+        results.append(Experiment(config).run(out, resume=resume, reuse=reuse))
         report(results[-1], figures_of(results[-1]))
     return results
 

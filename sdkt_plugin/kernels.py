@@ -39,7 +39,7 @@ class Linear(gpytorch.kernels.LinearKernel):
         x = self.standardise(x).double()
         return (normalize(x, dim=-1) if self.unit_length else x) * self.variance.sqrt()
 
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:  # type: ignore[override]
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         left = self.feature_map(x1)
         right = left if x2 is x1 else self.feature_map(x2)
         return ((left * right).sum(-1) if diag else left @ right.mT).to(x1.dtype)
@@ -105,7 +105,7 @@ class Polynomial(_Scaled):
         super().__init__(gpytorch.kernels.PolynomialKernel(power=2))
         self.shrink = features**-0.5
 
-    def forward(self, x1: Tensor, x2: Tensor, **params: Any) -> Tensor:  # type: ignore[override]
+    def forward(self, x1: Tensor, x2: Tensor, **params: Any) -> Tensor:
         return super().forward(x1 * self.shrink, x2 * self.shrink, **params)
 
 

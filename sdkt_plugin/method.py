@@ -13,6 +13,7 @@ from sdkt_plugin import registry
 from sdkt_plugin.backbones.backbone import Backbone
 from sdkt_plugin.data.dataset import Protocol
 from sdkt_plugin.episode import Episode
+from sdkt_plugin.errors import SdktError
 from sdkt_plugin.head import Head, require_finite
 from sdkt_plugin.kernels import Cosine
 from sdkt_plugin.modes import evaluating
@@ -45,12 +46,12 @@ class Method(Configurable, nn.Module, ABC):
     Attributes:
         defaults: keys of the run config or settings, by dataset name; `"*"` is for all datasets.
         presets: the same, by a name that `preset=NAME` selects.
-        bfloat16: whether the backbone runs under autocast.
+        mixed_precision: whether the backbone runs in bfloat16.
     """
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    bfloat16 = False
+    mixed_precision = False
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__()
@@ -77,13 +78,18 @@ class Method(Configurable, nn.Module, ABC):
 
     def embed(self, x: Tensor) -> Tensor:
         """Features `(tasks, items, d)` of inputs `(tasks, items, ...)`, with gradients."""
-        if not self.bfloat16:
+        if not self.mixed_precision:
             return self.backbone(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         with torch.autocast(x.device.type, torch.bfloat16):
             return self.backbone(x.flatten(0, 1)).unflatten(0, x.shape[:2]).float()
 
     def encode(self, x: Tensor) -> Tensor:
         """The same for prediction: in evaluation mode, without gradients, a chunk at a time."""
+        if x.ndim not in (3, 2 + len(self.backbone.input_shape)):
+            raise SdktError(
+                f"inputs of shape {tuple(x.shape)} must start with (tasks, items); add a task axis "
+                "with x[None] if there is one task"
+            )
         items = x.flatten(0, 1)[None]
         values = _CPU_CHUNK if x.is_cpu else _GPU_CHUNK
         chunk = max(values // x.shape[2:].numel(), _MIN_CHUNK_ITEMS)
@@ -146,7 +152,7 @@ class _Transplant(FeatureMethod):
     def __init__(self, trained: Method, strategy: Strategy) -> None:
         super().__init__(trained.backbone, trained.problem)
         self.trained, self._strategy = trained, strategy
-        self.Settings, self.settings = strategy.Settings, strategy.settings  # type: ignore[misc]
+        self.Settings, self.settings = strategy.Settings, strategy.settings
         self.tuning_grid = strategy.tuning_grid  # type: ignore[misc]
         own = getattr(trained, "kernel", None)
         device = next(trained.parameters()).device

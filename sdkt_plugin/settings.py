@@ -43,8 +43,8 @@ def validate(schema: type[T], values: Mapping[str, Any], owner: str) -> T:
     except ValidationError as error:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ")
-        key = str(first["loc"][0]) if first["loc"] else None
-        subject = f"{key}={values[key]!r} is not valid" if key in values else f"{key or 'error'}"
+        key = str(first["loc"][0]) if first["loc"] else "a value"
+        subject = f"{key}={values[key]!r} is not valid" if key in values else f"{key} is wrong"
         raise SdktError(f"{subject} for {owner}: {reason[:1].lower()}{reason[1:]}") from None
 
 

@@ -17,7 +17,7 @@ class Conv4(ImageBackbone):
         super().__init__(input_shape)
         channels, height, width = input_shape
         self.blocks = nn.Sequential(*(_block(n) for n in (channels, _WIDTH, _WIDTH, _WIDTH)))
-        self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.blocks.to(memory_format=torch.channels_last)
         self.out_features = _WIDTH * (height // 16) * (width // 16)
 
     def forward(self, images: Tensor) -> Tensor:

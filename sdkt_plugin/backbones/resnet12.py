@@ -21,7 +21,7 @@ class ResNet12(ImageBackbone):
     def __init__(self, input_shape: tuple[int, ...]) -> None:
         super().__init__(input_shape)
         self.blocks = nn.Sequential(*(_Block(*n) for n in pairwise((input_shape[0], *_WIDTHS))))
-        self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.blocks.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.blocks(self.arrange(images)).mean((2, 3))

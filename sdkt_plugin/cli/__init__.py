@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
         except SdktError as error:
             _fail(str(error))
         except typer.TyperException as error:
-            _fail(f"{error.format_message()} See --help.")  # type: ignore[attr-defined]
+            _fail(f"{error.format_message().rstrip('.')}; see --help")
         except typer.Abort:
             sys.exit(130)
 

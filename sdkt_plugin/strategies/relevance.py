@@ -83,10 +83,7 @@ class RVM(KernelStrategy):
         alpha held fixed. `targets` is `(tasks, n, heads)`.
         """
         n = targets.shape[1]
-        if isinstance(design, tuple):
-            rows = design[0] @ design[1][:, :n].mT
-        else:
-            rows = design[..., :n]
+        rows = design[0] @ design[1][:, :n].mT if isinstance(design, tuple) else design[..., :n]
         fit = self._solve(rows[:, :n], targets, shared=self.shared, check=targets.is_cpu)
         level = torch.zeros_like(targets[:, :1])
         if self.settings.intercept:

@@ -66,7 +66,7 @@ def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
         ("run --set image_size=8", "at least 16 px"),
         ("run --shots 170", "'7' has 179, '8' has 174"),
         ("run --shots 0", "greater than 0"),
-        ("run --shots many", "not a valid"),
+        ("run --shots many", "valid integer"),
         ("run --ways 4", "lower ways"),
         ("run --ways 1", "two classes"),
         ("run --device cuda:99", "no device 'cuda:99'"),

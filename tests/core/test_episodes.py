@@ -53,7 +53,7 @@ def test_seed_split_and_number_each_change_the_episode_and_position_tells_no_lab
 
 
 def test_classes_that_are_too_small_are_named_with_their_sizes():
-    with pytest.raises(SdktError, match="2 of 3 test classes .*'c1' has 3, 'c2' has 4"):
+    with pytest.raises(SdktError, match=r"2 of 3 test classes .*'c1' has 3, 'c2' has 4"):
         numbered([9, 3, 4]).episodes(Protocol(2, 4, 1), 0, [0])
 
 

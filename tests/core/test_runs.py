@@ -65,7 +65,7 @@ def test_tuning_and_calibration_never_see_the_test_classes(run_dir):
             loaded = super().load(split)
             return loaded.with_items(loaded.items.flip(0)) if split == "test" else loaded
 
-    changes = {"strategy": "gp", "tune": True}
+    changes = {"strategy": "gp", "tune": True, "shots": 10, "queries": 5}
     real, scrambled = evaluate(run_dir, changes), evaluate(run_dir, changes, dataset=Scrambled())
     assert (real.tuned, real.temperature) == (scrambled.tuned, scrambled.temperature)
     assert real.tuned
@@ -155,7 +155,7 @@ def test_a_full_disk_stops_the_run_and_leaves_its_checkpoint_whole(quick, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", filling)
-        with pytest.raises(SdktError, match="checkpoint.safetensors: No space left"):
+        with pytest.raises(SdktError, match=r"checkpoint\.safetensors: No space left"):
             run(config, tmp_path / "full")
     assert not list(tmp_path.rglob("*partial*"))
     resumed, whole = run(config, tmp_path / "full"), run(config, tmp_path / "whole")
@@ -167,7 +167,7 @@ def test_a_read_only_place_is_named_before_training(quick, tmp_path, monkeypatch
         raise OSError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(Path, "mkdir", refuse)
-    with pytest.raises(SdktError, match="cannot write .*Read-only"):
+    with pytest.raises(SdktError, match=r"cannot write .*Read-only"):
         run(configure(quick), tmp_path)
 
 

@@ -118,7 +118,7 @@ def test_a_higher_price_keeps_fewer_vectors(kind):
 
 @pytest.mark.parametrize(("ways", "shots"), [(2, 1), (5, 1), (5, 3), (2, 60), (5, 30)])
 def test_the_shared_defaults_stay_near_the_gp_at_any_size(ways, shots):
-    tasks = pixels(ways, shots, tasks=10)
+    tasks = pixels(ways, shots, tasks=60)
     sparse, full = (
         accuracy(kind.fit(Cosine(64), tasks.support_x, tasks.support_y), tasks)
         for kind in (SharedRVM(), ExactGP())

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,6 +129,7 @@ def test_a_warm_load_imports_neither_torchmeta_nor_torchvision(root, folder):
     MiniImageNet(root).load("test")
     script = f"""
 import sys
+from pathlib import Path
 sys.modules["torchmeta"] = sys.modules["torchvision"] = None
 from sdkt_plugin.data.miniimagenet import MiniImageNet
 print(MiniImageNet({str(root)!r}).load("test").class_names)
@@ -211,3 +213,9 @@ def test_the_command_takes_several_paths_after_one_flag_or_many(
 def test_the_command_does_not_take_a_bare_path_for_a_source(sdkt, root, pickles, mirror):
     result = sdkt("data", "prepare", "miniimagenet", pickles["val"], "--data-root", root)
     assert "put --from before it" in result.error
+
+
+def test_data_prepared_in_format_1_opens():
+    split = MiniImageNet(Path(__file__).parents[1] / "fixtures" / "prepared-v1").load("test")
+    assert list(split.class_names) == ["n01", "n02"]
+    assert [image.unique().tolist() for image in split.items] == [[40], [200]]

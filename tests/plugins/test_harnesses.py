@@ -56,10 +56,9 @@ def test_named_classes_get_dataset_wide_numbers_and_task_labels(tiny_omniglot):
 @pytest.mark.parametrize("name", registry.strategies.names())
 def test_every_strategy_works_in_easyfsl(name):
     from easyfsl.datasets import FeaturesDataset
-    from easyfsl.samplers import TaskSampler
     from easyfsl.utils import evaluate
 
-    from sdkt_plugin.easyfsl import StrategyClassifier
+    from sdkt_plugin.easyfsl import StrategyClassifier, TaskSampler
 
     split = Digits().load("train")
     images = FeaturesDataset(split.labels.tolist(), split.items / 255, list(split.class_names))
