@@ -2,11 +2,8 @@
 config:
   method: sparse-dkt-shared
   dataset: digits
-  steps: 90
-  val_every: 30
-  val_episodes: 30
   episodes: 100
 space:
   kernel: {grid: [bn-cosine, linear, rbf]}
   noise: {loguniform: [0.01, 1.0]}
-num_samples: 12
+num_samples: 15

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from sdkt_plugin.comparison.front import assignments
 from sdkt_plugin.progress import notice
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.folder import SweepFolder, SweepState
@@ -131,5 +132,6 @@ class Coordinator:
             observer(trial)
 
     def _announce(self, trial: Trial) -> None:
-        progress = f"{sum(t.ended for t in self.trials)}/{self.space.num_samples}"
-        notice(f"[{progress}] {trial.name} {trial.status}: {trial.reason or trial.settings}")
+        done = sum(t.ended and t.number not in self._active for t in self.trials)
+        about = trial.reason or assignments(trial.point)
+        notice(f"[{done}/{self.space.num_samples}] {trial.name} {trial.status}: {about}")

@@ -52,7 +52,8 @@ class Trial:
 
     @property
     def settings(self) -> str:
-        return assignments(self.point)
+        """The point, but for what a result's label tells."""
+        return assignments({k: v for k, v in self.point.items() if k not in ("method", "strategy")})
 
     @property
     def reason(self) -> str | None:

@@ -1,0 +1,82 @@
+import json
+import secrets
+from collections import Counter
+from pathlib import Path
+from subprocess import PIPE
+from types import SimpleNamespace
+
+import pytest
+
+SCRIPT = Path(__file__).parent / "support" / "loopback_cluster.py"
+
+
+@pytest.fixture(scope="module")
+def cluster(new_bench):
+    """A head node with one logical GPU. Each node has a cache of its own, as on another machine."""
+    bench = new_bench()
+    bench.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    process = bench.start(SCRIPT, stdin=PIPE, stdout=PIPE)
+
+    def ask(**command):
+        print(json.dumps(command), file=process.popen.stdin, flush=True)
+        answer = process.popen.stdout.readline()
+        assert answer, process.err
+        return json.loads(answer)
+
+    def add(device, **env):
+        env |= {"CUDA_VISIBLE_DEVICES": device, "SDKT_CACHE": str(bench.path / f"cache-{device}")}
+        return ask(num_cpus=2, num_gpus=1, env=env)
+
+    yield SimpleNamespace(bench=bench, ask=ask, add=add, **add("10"))
+    process.popen.communicate(timeout=120)
+
+
+def test_trials_run_on_both_nodes_each_with_its_own_gpu_and_survive_losing_the_worker(cluster):
+    bench, worker = cluster.bench, cluster.add("11")["id"]
+    holds = [bench.hold("a-4"), bench.hold("b-4")]
+    process = bench.probe_sweep(
+        *("--address", cluster.address, "--storage", (bench.path / "bucket").as_uri()),
+        "--no-tracking",
+        space={"tag": {"grid": ["a", "b"]}},
+    )
+    process.wait_until(lambda: {"a-4", "b-4"} <= set(bench.lines("steps.log")))
+    cluster.ask(remove=worker)
+    process.wait_until(lambda: "goes on from its checkpoint" in process.err)
+    for hold in holds:
+        hold.unlink()
+    printed = process.json()
+
+    trials = sorted(printed["trials"], key=lambda trial: len(trial["placements"]))
+    assert [trial["status"] for trial in trials] == ["finished"] * 2
+    assert [[(p["node"], p["gpus"], p["threads"]) for p in t["placements"]] for t in trials] == [
+        [(cluster.id, "10", 2)],
+        [(worker, "11", 2), (cluster.id, "10", 2)],
+    ]
+    steps = Counter(bench.lines("steps.log"))
+    assert steps["a-2"] == steps["b-2"] == 1, "the moved trial went on from its checkpoint"
+    assert trials[0]["nll"] == trials[1]["nll"]
+    assert len(list(bench.path.glob("bucket/*/trial-*/weights.safetensors"))) == 2
+    fetched = Path(printed["sweep_dir"]).glob("*/weights.safetensors")
+    assert [path.parent.name for path in fetched] == printed["front"]
+    assert set(bench.lines("hosts.log")) == {"loopback"}
+
+
+def test_a_request_that_no_node_can_meet_fails_at_once_with_what_the_nodes_offer(cluster):
+    process = cluster.bench.probe_sweep(
+        "--address", cluster.address, "--no-tracking", resources={"cpus": 64}
+    )
+    assert process.status == 2
+    (line,) = process.err.splitlines()
+    assert "no node has the 64 CPUs" in line
+    assert "2 CPUs with 1 GPUs" in line
+
+
+def test_a_node_that_lacks_a_plugin_is_named_before_any_trial_starts(cluster):
+    bench, steps = cluster.bench, cluster.bench.lines("steps.log")
+    bare = cluster.add("12", PYTHONPATH=str(bench.watcher))["id"]
+    process = bench.probe_sweep("--address", cluster.address, "--no-tracking")
+    assert process.status == 2
+    (line,) = process.err.splitlines()
+    assert f"({bare[:8]}) cannot run this sweep: unknown method 'probe'" in line
+    assert bench.lines("steps.log") == steps
+    cluster.ask(remove=bare)

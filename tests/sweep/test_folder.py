@@ -1,0 +1,50 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sdkt_plugin import SdktError
+from sdkt_plugin.sweep import Outcome, SweepFolder, SweepSpec
+from sdkt_plugin.sweep.folder import SweepState, claim
+
+STORED = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
+
+
+def test_a_sweep_in_the_first_format_still_opens():
+    outcome = Outcome.read(SweepFolder(STORED))
+    assert (outcome.state.spec.name, outcome.state.status) == ("kernel_noise", "finished")
+    assert [comparison.front[0].name for comparison in outcome.comparisons()] == ["trial-000"] * 2
+
+
+def test_a_damaged_trial_is_refused_by_name(tmp_path, sdkt):
+    record = shutil.copytree(STORED, tmp_path / "sweep") / "trials" / "trial-000.json"
+    record.write_text(record.read_text()[:100])
+    assert f"{record} is damaged" in sdkt("sweep", "sweep", "--resume", "--no-tracking").error
+
+
+def test_a_folder_is_resumed_only_when_asked_and_unchanged(tmp_path, sdkt):
+    shutil.copytree(STORED, tmp_path / "sweep")
+    assert "add --resume" in sdkt("sweep", "sweep").error
+    assert "change no setting" in sdkt("sweep", "sweep", "--resume", "--steps", 1).error
+    assert "leave out --storage" in sdkt("sweep", "sweep", "--resume", "--storage", "other").error
+
+
+def test_resuming_a_finished_sweep_only_prints_it(tmp_path, sdkt):
+    shutil.copytree(STORED, tmp_path / "sweep")
+    printed = sdkt("sweep", "sweep", "--resume", "--no-tracking").out
+    assert printed.count("trial-000") == 2
+    assert "Trials: 1 finished" in printed
+    assert SweepFolder(tmp_path / "sweep").state() == SweepFolder(STORED).state()
+
+
+def test_sweeps_never_share_a_folder_and_the_last_one_is_resumed(tmp_path):
+    spec = SweepSpec("a/b")
+    with claim(tmp_path, spec, resume=False) as first, claim(tmp_path, spec, False) as second:
+        assert first.path != second.path
+        for folder in (first, second):
+            folder.save_state(SweepState(spec))
+        with pytest.raises(SdktError, match="is still running"), claim(tmp_path, spec, True):
+            pass
+    with claim(tmp_path, spec, resume=True) as resumed, claim(tmp_path, spec, False) as third:
+        assert resumed.path == second.path
+        assert not third.exists()

@@ -1,0 +1,72 @@
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from sdkt_plugin import evaluate
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def swept(new_bench, trained_run):
+    """The shipped sweep of sparsity settings, while the tracking server is down."""
+    bench, before = new_bench(), contents(trained_run)
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        process = bench.sweep(
+            *("sparsity", "--run", trained_run, "--strategy", "rvm-shared", "--episodes", 10),
+            *("--num-samples", 10, "--at-most-vectors", 4),
+            *("--tracking-uri", f"http://127.0.0.1:{down.getsockname()[1]}"),
+        )
+        printed = process.json()
+    return SimpleNamespace(bench=bench, err=process.err, before=before, **printed)
+
+
+def test_a_sweep_of_a_trained_run_trains_nothing_and_leaves_the_run_alone(swept, trained_run):
+    assert [trial["status"] for trial in swept.trials] == ["finished"] * 10
+    assert swept.timing["train_seconds"] == 0
+    (weights,) = Path(swept.sweep_dir).rglob("*.safetensors")
+    assert weights.read_bytes() == swept.before[trained_run / "weights.safetensors"]
+    assert contents(trained_run) == swept.before
+
+
+def test_the_front_is_the_trials_that_none_beats_and_the_best_keeps_to_the_budget(swept):
+    def beaten(trial):
+        mine = trial["accuracy"], -trial["support_vectors"]
+        others = ((other["accuracy"], -other["support_vectors"]) for other in swept.trials)
+        return any(theirs != mine and min(map(float.__ge__, theirs, mine)) for theirs in others)
+
+    assert 1 < len(swept.front) < len(swept.trials)
+    for trial in swept.trials:
+        assert (trial["test"] is not None) == trial["pareto"] == (trial["trial"] in swept.front)
+        assert not (trial["pareto"] and beaten(trial))
+    within = [trial for trial in swept.trials if trial["support_vectors"] <= 4]
+    (best,) = [trial for trial in within if [trial["trial"]] == swept.best]
+    assert best["accuracy"] == max(trial["accuracy"] for trial in within)
+
+
+def test_a_sweep_that_the_server_missed_is_sent_later_once_and_can_be_compared(
+    swept, sdkt, mlflow_runs
+):
+    (warning,) = [line for line in swept.err.splitlines() if line.startswith("warning")]
+    assert "sdkt sync runs" in warning
+    runs = swept.bench.path / "runs"
+    assert [each["sent"] for each in sdkt("sync", runs, "--json").json["folders"]] == [11]
+    inner = Path(swept.sweep_dir) / "trained"
+    assert [each["sent"] for each in sdkt("sync", runs, inner, "--json").json["folders"]] == [0]
+    assert [run.info.status for run in mlflow_runs(swept.bench.uri)[1]] == ["FINISHED"] * 11
+
+    results = sdkt("compare", "--out", runs, "--sweep", "sparsity", "--json").json["results"]
+    assert [r["run"] for r in results if r["pareto"] and r["split"] == "val"] == swept.front
+
+    chosen = next(trial for trial in swept.trials if trial["pareto"])
+    again = evaluate(
+        chosen["run_dir"], {"strategy": "rvm-shared", "episodes": 10} | chosen["point"]
+    )
+    assert again.accuracy == chosen["test"]["accuracy"]
+    assert sdkt("sync", runs).status == 0
+    assert len(mlflow_runs(swept.bench.uri)[1]) == 12

@@ -1,0 +1,112 @@
+import csv
+import io
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from PIL import Image
+
+from sdkt_plugin.comparison.front import Entry, compare
+from sdkt_plugin.comparison.report import write_comparisons
+from sdkt_plugin.comparison.table import as_csv, as_latex, as_markdown
+from sdkt_plugin.tracking import Tracker
+
+AWKWARD = r"=1+1 | *a*_b_ [c](d) <e> `f` $\g^{h}$ 5% & #~"
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=1, max_size=12))
+def test_the_front_is_each_point_that_no_other_beats_once(make_result, points):
+    (comparison,) = compare(Entry(str(p), make_result(p[0] / 10, p[1])) for p in points)
+    unbeaten = {
+        p for p in points if not any(q != p and q[0] >= p[0] and q[1] <= p[1] for q in points)
+    }
+    assert [entry.name for entry in comparison.front] == list(map(str, sorted(unbeaten)))
+
+
+def test_the_best_within_a_budget_is_the_most_accurate_that_keeps_to_it(make_result):
+    points = {"few": (0.7, 3), "some": (0.9, 10), "none kept": (0.95, None)}
+    (comparison,) = compare(Entry(name, make_result(*point)) for name, point in points.items())
+    assert [comparison.best(n).name for n in (9, 10, 99, None)] == [
+        *("few", "some", "some", "none kept")
+    ]
+    assert comparison.best(2) is None
+
+
+def test_in_regression_the_front_has_the_lowest_errors(make_result):
+    results = [make_result(None, n, mse=mse, mse_ci95=0.1) for n, mse in ((3, 2), (5, 3), (7, 1))]
+    (comparison,) = compare(Entry("", result) for result in results)
+    assert [entry.result.mse for entry in comparison.front] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *({"config": {key: 7}} for key in ("ways", "shots", "queries")),
+        {"config": {"dataset": "cub"}},
+        {"config": {"ways": 7}, "ways": 5},
+        {"split": "val"},
+        {"transductive": True},
+    ],
+)
+def test_datasets_and_protocols_never_share_a_front(make_result, other):
+    entries = [Entry("good", make_result(0.9, 5)), Entry("poor", make_result(0.5, 50, **other))]
+    assert [comparison.front for comparison in compare(entries)] == [entries[:1], entries[1:]]
+
+
+def test_names_stay_text_in_every_format(make_result, tmp_path):
+    result = make_result(0.9, 5, {"dataset": AWKWARD, "method": AWKWARD})
+    comparisons = compare([Entry(f"{AWKWARD}\n", result)])
+
+    (row,) = csv.DictReader(io.StringIO(as_csv(comparisons)))
+    assert (row["method"], row["accuracy"]) == (f"'{AWKWARD}", "0.9")
+
+    parsed = MarkdownIt().enable(["table", "strikethrough"]).parse(as_markdown(comparisons))
+    parts = [part for token in parsed for part in token.children or []]
+    assert {part.type for part in parts} == {"text"}
+    assert [part.content for part in parts].count(AWKWARD) == 2
+
+    (line,) = [line for line in as_latex(comparisons).splitlines() if "90.00" in line]
+    assert re.split(r" & ", line)[2] == (
+        r"=1+1 \textbar{} {*}a{*}\_b\_ {[}c](d) \textless{}e\textgreater{} `f` "
+        r"\$\textbackslash{}g\textasciicircum{}\{h\}\$ 5\% \& \#\textasciitilde{}"
+    )
+    assert Image.open(write_comparisons(tmp_path, comparisons)[-1]).format == "PNG"
+
+
+def test_compare_reads_an_experiment_and_logs_to_each_parent_run(
+    make_result, uri, tmp_path, sdkt, mlflow_runs
+):
+    tracker, points = Tracker.open(uri, tmp_path), ((1, 0.9, 20), (2, 0.7, 9), (3, 0.8, 5))
+    prices = [make_result(a, v, {"settings": {"price": price}}) for price, a, v in points]
+    tracker.log_group("prices", prices)
+    tracker.log_result(make_result(0.6, 100, {"method": "[red]dkt", "dataset": "cub"}))
+
+    results = sdkt("compare", "--json").json["results"]
+    assert [(r["dataset"], r["settings"], r["pareto"]) for r in results] == [
+        ("digits", "price=3", True),
+        ("digits", "price=2", False),
+        ("digits", "price=1", True),
+        ("cub", "", True),
+    ]
+    assert "[red]dkt" in sdkt("compare").out
+    assert (tmp_path / "runs/comparison/front-2.png").exists()
+
+    printed = sdkt("compare", "--sweep", "prices", "--at-most-vectors", 10).out
+    assert "Best with at most 10 vectors: sparse-dkt on digits price=3" in printed
+    files = ["front-1.png", "table.csv", "table.md", "table.tex"]
+    assert sorted(path.name for path in (tmp_path / "runs/comparison").iterdir()) == files
+    client, (parent, *_) = mlflow_runs(uri)
+    logged = client.list_artifacts(parent.info.run_id, "comparison")
+    assert [file.path for file in logged] == [f"comparison/{name}" for name in files]
+    assert sdkt("compare", "--format", "latex").out.startswith(r"\begin{table}")
+
+    assert "did you mean 'prices'?" in sdkt("compare", "--sweep", "price").error
+    assert "did you mean 'sdkt'?" in sdkt("compare", "--experiment", "sdk").error
+
+
+def test_compare_makes_no_store_where_there_is_none(sdkt, tmp_path):
+    assert "there is no store" in sdkt("compare").error
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,95 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from subprocess import PIPE
+
+import pytest
+import requests
+
+from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.tracking import Tracker
+
+PATIENCE = 1200
+# Each logs a result that all share and one of its own, once all are ready to start together.
+WRITER = """
+import dataclasses, pathlib, sys, warnings
+from sdkt_plugin.errors import SdktWarning
+from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.tracking import Tracker
+
+result = RunFolder(sys.argv[1]).own_result()
+tracker = Tracker.open(None, pathlib.Path("new store"))
+print("ready", flush=True)
+own = dataclasses.replace(result, id=input())
+warnings.simplefilter("error", SdktWarning)
+tracker.log_result(result)
+tracker.log_result(own)
+"""
+
+
+def test_four_processes_that_start_on_a_new_sqlite_store_at_once_all_succeed(
+    trained_run, tmp_path, mlflow_runs
+):
+    command = [sys.executable, "-c", WRITER, trained_run]
+    writers = [
+        subprocess.Popen(command, cwd=tmp_path, stdin=PIPE, stdout=PIPE, text=True)
+        for _ in range(4)
+    ]
+    assert [writer.stdout.readline() for writer in writers] == ["ready\n"] * 4
+    for number, writer in enumerate(writers):
+        print(number, file=writer.stdin, flush=True)
+    assert [writer.wait(PATIENCE) for writer in writers] == [0] * 4
+    _, runs = mlflow_runs(f"sqlite:///{tmp_path}/new store/mlflow.db")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 5
+    assert [path.name for path in tmp_path.iterdir()] == ["new store"]
+
+
+@pytest.fixture
+def server(uri, tmp_path):
+    """The address of a real `mlflow server`."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    process = subprocess.Popen(
+        command, cwd=tmp_path, env=os.environ | quiet, start_new_session=True
+    )
+    try:
+        address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + PATIENCE
+        while not answers(address):
+            assert process.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.3)
+        yield address
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def answers(address):
+    try:
+        return requests.get(f"{address}/health", timeout=10).ok
+    except requests.RequestException:
+        return False
+
+
+@pytest.mark.filterwarnings("error::sdkt_plugin.errors.SdktWarning")
+def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
+    server, trained_run, tmp_path, sdkt, mlflow_runs
+):
+    result = RunFolder(trained_run).own_result()
+    Tracker.open(server, tmp_path).log_group("group", [result])
+    assert sdkt("sync", trained_run, "--tracking-uri", server, "--json").status == 0
+    (compared,) = sdkt("compare", "--tracking-uri", server, "--json").json["results"]
+    assert compared["accuracy"] == result.accuracy
+
+    client, (parent, child) = mlflow_runs(server)
+    assert child.info.artifact_uri.startswith("mlflow-artifacts:")
+    weights = client.download_artifacts(child.info.run_id, "weights.safetensors", str(tmp_path))
+    assert (tmp_path / weights).read_bytes() == RunFolder(trained_run).weights_path.read_bytes()
+    assert [file.path for file in client.list_artifacts(parent.info.run_id)] == ["comparison"]
