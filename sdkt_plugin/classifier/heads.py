@@ -19,16 +19,12 @@ VECTORS_A_CLASS = 5
 
 
 def sparse_strategy(labels: Tensor, settings: Mapping[str, Any]) -> SharedRVM:
-    """`rvm-shared` for sets of any size, and then `settings`.
+    """`rvm-shared` with a budget, and then `settings`.
 
-    A budget bounds the vectors, because a price that thins a hundred images a class leaves none
-    of three. The token price only stops two copies of an image from both being kept. The noise
-    is learned only from more items than the budget, since it would explain a handful away.
+    The token price only stops two copies of an image from both being kept.
     """
     budget = VECTORS_A_CLASS * len(labels.unique())
-    learn = len(labels) > budget
-    defaults = {"centre": True, "learn_noise": learn, "price": 0.01, "max_vectors": budget}
-    return SharedRVM(**{**defaults, **settings})
+    return SharedRVM(**{"centre": True, "price": 0.01, "max_vectors": budget, **settings})
 
 
 def fit_balanced(

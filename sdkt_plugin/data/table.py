@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import charset_normalizer
@@ -43,6 +44,9 @@ def _read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise SdktError(f"cannot read {path}: {error.strerror}; check the path") from error
+    if b"\0" not in content:  # As UTF-16 has, which can also pass for UTF-8.
+        with suppress(UnicodeDecodeError):  # A guess takes some valid UTF-8 for Windows-1252.
+            return content.decode("utf-8-sig")
     text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
     if text is None:
         raise SdktError(f"{path} is not a text file; save it as CSV in UTF-8")

@@ -16,6 +16,7 @@ from sdkt_plugin.plotting import figure
 # The Okabe-Ito colours. Each goes with a sign or a kind of line, and never stands alone.
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#555555"
 _INCHES = 0.5  # The side of one cell.
+_NAME_INCHES = 2.5
 _MOST_COLUMNS = 25
 _MOST_ROWS = 20
 _QUERIES_SHOWN = 6
@@ -58,10 +59,11 @@ def _draw_support(report: Report, path: Path) -> None:
     panels = [panel for panel in report.panels if panel.kept is not None] or report.panels[:1]
     rows = len(classes) * rows_each
     cell = _INCHES * min(1, _MOST_ROWS / rows)
-    size = (max(columns * cell, 3) + 2.5, len(panels) * (rows * cell + 0.5))
+    size = (max(columns * cell, 3) + _NAME_INCHES, len(panels) * (rows * cell + 0.5))
     with figure(path, rows=len(panels), size=size) as all_axes:
         for axes, panel in zip(all_axes, panels, strict=True):
             _grid(axes, columns, rows, f"{panel.name} {_reads(report, panel)}")
+            axes.set_xlim(left=-_NAME_INCHES / cell)
             for number, (name, items) in enumerate(classes):
                 top = number * rows_each
                 axes.text(-0.1, top + 0.5, _short(name, 32), ha="right", va="center", size=8)

@@ -35,7 +35,7 @@ def test_scores_and_temperature_come_from_held_out_images(fit, digit_pictures):
     for number, picture in enumerate(digit_pictures["eight"][:60]):
         Path("noise", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         picture.save(Path("noise", "ab"[number % 2], f"{number}.png"))
-    memorise = ["--set", "max_vectors=60", "--set", "learn_noise=false", "--set", "noise=0.001"]
+    memorise = ["--set", "max_vectors=60", "--set", "noise=0.001"]
     assert fit("noise", *memorise, "--json").json["sparse"]["accuracy"] < 0.75
     verdicts = list(load_classifier("model").predict(["noise"]))
     assert np.mean([v.label == Path(v.query.name).parent.name for v in verdicts]) > 0.9
@@ -136,6 +136,14 @@ def test_a_spreadsheets_csv_gives_the_folders_model(fit, labelled, fitted):
     text = "\r\n".join(["My digits;", ";", "Label;PATH", *rows, ";", ""])
     Path("sheet/labels.csv").write_bytes(text.encode("utf-8-sig"))
     _assert_same_fit(fit("sheet/labels.csv", "--json").json, fitted)
+
+
+def test_labels_in_several_scripts_are_read_as_written(fit, labelled):
+    names = {"seven": "甲沥哥介", "eight": "ña", "nine": "ga"}
+    shutil.copytree(labelled, "images")
+    rows = [f"{path},{names[path.parent.name]}" for path in sorted(Path("images").glob("*/00*"))]
+    Path("labels.csv").write_text("\n".join(["path,label", *rows]), "utf-8")
+    assert fit("labels.csv", "--json").json["classes"].keys() == set(names.values())
 
 
 def test_unreadable_images_are_all_named_and_skipped_only_on_request(fit, labelled):
