@@ -143,16 +143,25 @@ class _Relay(tune.Callback):
     def __init__(self, jobs: _Jobs, cluster: Cluster) -> None:
         self._jobs, self._cluster = jobs, cluster
         self._last_roll_call = time.monotonic()
+        self._problem: SdktError | None = None
+
+    @contextmanager
+    def _deferring(self) -> Iterator[None]:
+        """Tune would blame the trial for a full disk here, so it is raised after the step."""
+        try:
+            yield
+        except SdktError as error:
+            self._problem = error
 
     def __reduce__(self) -> Any:
         return tune.Callback, ()
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        report = validate(Report, json.loads(result["report"]), "a trial's report")
-        self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], report)
+        self._pass_on(trial, validate(Report, json.loads(result["report"]), "a trial's report"))
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
-        self._jobs.coordinator.release(self._jobs.under_way.pop(trial.trial_id))
+        with self._deferring():
+            self._jobs.coordinator.release(self._jobs.under_way.pop(trial.trial_id))
 
     def on_trial_recover(self, trial: Any, **info: Any) -> None:
         lost = self._jobs.coordinator.trials[self._jobs.under_way[trial.trial_id].number]
@@ -160,15 +169,21 @@ class _Relay(tune.Callback):
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
         error = f"its process was lost again and again\n\n{trial.get_error()}"
-        self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], Report(error=error))
+        self._pass_on(trial, Report(error=error))
         self.on_trial_complete(trial)
 
     def on_step_end(self, **info: Any) -> None:
-        """Tune would wait for ever for a node that has gone."""
+        if self._problem:
+            raise self._problem
+        # Tune would wait for ever for a node that has gone.
         if time.monotonic() - self._last_roll_call > _SECONDS_BETWEEN_ROLL_CALLS:
             self._last_roll_call, share = time.monotonic(), self._jobs.share
             if not any(map(share.fitting, self._cluster.nodes())):
                 raise SdktError(f"no node with {share} is left; add one, and go on with --resume")
+
+    def _pass_on(self, trial: Any, report: Report) -> None:
+        with self._deferring():
+            self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], report)
 
 
 def _trainable(config: dict[str, str]) -> None:

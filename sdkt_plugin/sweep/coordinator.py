@@ -50,7 +50,7 @@ class Coordinator:
     def next_job(self, share: Share) -> Job | None:
         trial = self._next_trial()
         if trial is None and all(trial.ended for trial in self.trials):
-            trial = next(iter(self._untested()), None)
+            trial = next((t for t in self._untested() if t.number not in self._active), None)
         if trial is None:
             return None
         self._active.add(trial.number)
@@ -66,6 +66,8 @@ class Coordinator:
         trial = self.trials[job.number]
         self.state.timing.train_seconds += report.train_seconds
         self.state.timing.test_seconds += report.test_seconds
+        if trial.tests if job.split == "test" else trial.ended:
+            return  # Its node was lost just after its last report, and Ray ran it again.
         if job.split == "test":
             if report.results or report.error:
                 self._end_test(trial, report)
