@@ -147,7 +147,7 @@ def located(place: str) -> Iterator[None]:
 
 def _flatten(values: Mapping[str, Any], axes: bool = False) -> dict[str, Any]:
     """`{"dkt": {"noise": X}}` becomes `{"dkt.noise": X}`. With `axes`, X is a mapping too."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in _text_keys(values).items():
         is_scope = key in registry.methods or key in registry.strategies or key.endswith("settings")
         if isinstance(value, Mapping) and (

@@ -80,7 +80,7 @@ def group_record(name: str, results: Sequence[Result], artifacts: Sequence[Path]
 
 def config_params(config: Mapping[str, Any]) -> dict[str, Any]:
     """A run config with `settings.noise` and the like in place of its nested mappings."""
-    params = {}
+    params: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
             params |= {f"{key}.{name}": inner for name, inner in value.items()}
