@@ -22,16 +22,21 @@ _LOGIT_SCALE = 4.0
 _PHOTOGRAPHS = {"learn_noise": True, "price": 2.0}
 
 
+@dataclass(frozen=True)
+class TrainingSettings:
+    kernel: str = "bn-cosine"
+    query_weight: NonNegativeFloat = 1.0
+    """The weight, beside Eq. 7, of the queries' cross-entropy under the support set's fit."""
+    learn_noise_in_training: bool = True
+    """Learn the noise for Eq. 7, even if predictions use a fixed one."""
+
+
 class SparseDKT(KernelMethod):
     """Algorithm 1: learn the kernel by the evidence of an RVM, which then predicts."""
 
     @dataclass(frozen=True)
-    class Settings(RVM.Settings):
-        kernel: str = "bn-cosine"
-        query_weight: NonNegativeFloat = 0.0
-        """The weight, beside Eq. 7, of the queries' cross-entropy under the support set's fit."""
-        learn_noise_in_training: bool = False
-        """Learn the noise for Eq. 7, even if predictions use a fixed one."""
+    class Settings(TrainingSettings, RVM.Settings):
+        pass
 
     Strategy: ClassVar[type[RVM]] = RVM
     regression = True
@@ -47,7 +52,9 @@ class SparseDKT(KernelMethod):
             "centre": False,
             "noise": 0.1,
             "learn_noise": False,
+            "learn_noise_in_training": False,
             "price": 0.0,
+            "query_weight": 0.0,
         }
     }
 

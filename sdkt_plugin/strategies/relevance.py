@@ -88,13 +88,17 @@ class RVM(KernelStrategy):
         level = torch.zeros_like(targets[:, :1])
         if self.settings.intercept:
             rows, level = rows - rows[:, :n].mean(1, keepdim=True), targets.mean(1, keepdim=True)
-        # As the GP of Eq. 4, whose shapes do not depend on how many vectors were kept.
         groups = 1 if self.shared else targets.shape[2]
-        alpha, noise = fit.alpha.mT[:, :groups, None], fit.noise[:, :groups, None, None]
-        covariance = (rows[:, None] / alpha) @ rows[:, None, :n].mT
-        noisy = covariance[:, :, :n] + noise * torch.eye(n, device=rows.device)
+        # Counting the kept columns would make the host wait for a GPU, so there all are taken.
+        width = int(fit.kept.sum(1).max()) if targets.is_cpu else n
+        alpha, index = fit.alpha.mT[:, :groups, None].topk(width, largest=False)
+        # Scaled to a unit prior, which makes a column outside the model zero.
+        columns = rows[:, None].take_along_dim(index, dim=3) * alpha.rsqrt()
+        support, query = columns[:, :, :n], columns[:, :, n:]
+        ridge = fit.noise[:, :groups, None, None] * torch.eye(width, device=rows.device)
         residual = (targets - level).unflatten(2, (groups, -1)).transpose(1, 2)
-        mean = covariance[:, :, n:] @ torch.linalg.solve_ex(noisy, residual).result
+        weights = torch.linalg.solve_ex(support.mT @ support + ridge, support.mT @ residual).result
+        mean = query @ weights
         return mean.transpose(1, 2).flatten(2) + level
 
     def _solve(self, design: Design, targets: Tensor, **options: Any) -> rvm.Fit:

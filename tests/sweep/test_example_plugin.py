@@ -10,7 +10,13 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 SWEEP = """
-config: {method: mean-cosine, strategy: farthest-first, dataset: stripes, steps: 4, episodes: 10, val_episodes: 10}
+config:
+  method: mean-cosine
+  strategy: farthest-first
+  dataset: stripes
+  steps: 4
+  episodes: 10
+  val_episodes: 10
 space:
   scale: {grid: [5, 20]}
 default_space: true
