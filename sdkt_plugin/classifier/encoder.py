@@ -38,8 +38,9 @@ class Encoder:
         backbone = method.backbone
         if len(backbone.input_shape) != 3:
             raise SdktError("that run was not trained on images; give one that was, or timm:NAME")
-        pretrained = isinstance(backbone, PretrainedBackbone)
-        self._side = backbone.preprocessing.resized if pretrained else backbone.input_shape[-1]  # type: ignore[union-attr]
+        self._side = backbone.input_shape[-1]
+        if isinstance(backbone, PretrainedBackbone):
+            self._side = backbone.preprocessing.resized
         self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
         self.kernel: Kernel = deepcopy(method.under(ExactGP()).kernel).cpu()  # type: ignore[assignment]
         method.to(self.device)

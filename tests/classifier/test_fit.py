@@ -14,7 +14,9 @@ def test_it_prints_the_scores_beside_the_full_gps_and_names_the_kept_images(fit,
     out = fit(labelled).out
     lines = {" ".join(line.split()[:-2]): line.split()[-2:] for line in out.splitlines()}
     both = (fitted.sparse, fitted.gp)
-    assert lines["accuracy 90 15"] == [f"{100 * scores.accuracy:.1f}" for scores in both]
+    assert lines[f"accuracy 90 {len(fitted.kept)}"] == [
+        f"{100 * scores.accuracy:.1f}" for scores in both
+    ]
     assert lines["balanced accuracy"] == [f"{100 * s.balanced_accuracy:.1f}" for s in both]
     assert all(f"recall of {name}" in out for name in ("seven", "eight", "nine"))
     assert all(str(image.path) in out for image in fitted.kept)

@@ -30,7 +30,7 @@ def test_all_the_evidence_leaves_no_rest(sdkt, model, new_images):
     assert found["predictions"][0]["rest"] == pytest.approx(0, abs=1e-12)
 
 
-def test_table_csv_and_report_agree_with_the_json(sdkt, model, new_images):
+def test_table_csv_and_report_agree_with_the_json(sdkt, model, new_images, fitted):
     expected = sdkt("predict", model, new_images, "--json").json["predictions"]
     table = sdkt("predict", model, new_images).out.splitlines()[2:]
     assert [line.split()[:2] for line in table] == [[p["path"], p["label"]] for p in expected]
@@ -41,7 +41,7 @@ def test_table_csv_and_report_agree_with_the_json(sdkt, model, new_images):
     ]
     page = Path("p.html").read_text()
     assert page.count('class="card verdict') == len(expected)
-    assert page.count("url(data:image/") == len(expected) + 15
+    assert page.count("url(data:image/") == len(expected) + len(fitted.kept)
 
 
 def test_an_image_is_judged_alike_alone_and_among_others(fitted, new_images):
