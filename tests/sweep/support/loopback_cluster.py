@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -18,25 +17,18 @@ os.environ["RAY_USAGE_STATS_REPORT_URL"] = f"http://127.0.0.1:{sink.server_port}
 answers, sys.stdout = sys.stdout, sys.stderr
 
 
-def patiently(get_node):
-    """Ray waits a fixed 30 seconds for a new node, which a busy machine can overrun."""
-
-    def wait(*arguments):
-        for _ in range(600):
-            with suppress(RuntimeError):
-                return get_node(*arguments)
-            time.sleep(1)
-        return get_node(*arguments)
-
-    return wait
+def add_node(cluster, **options):
+    options |= {"wait": False, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+    for _ in range(5):  # On a busy machine, a new node can die of one of Ray's fixed time limits.
+        with suppress(Exception):
+            return cluster.add_node(**options)
+    return cluster.add_node(**options)
 
 
 with ray_setup.scratch_folder() as scratch, ray_setup.private_home(scratch):
     os.environ["RAY_TMPDIR"] = str(scratch)
-    from ray._private import services
     from ray.cluster_utils import Cluster
 
-    services.get_node = patiently(services.get_node)
     cluster, nodes, base = Cluster(), {}, dict(os.environ)
     for command in map(json.loads, sys.stdin):
         if "remove" in command:
@@ -44,8 +36,7 @@ with ray_setup.scratch_folder() as scratch, ray_setup.private_home(scratch):
             cluster.remove_node(node, allow_graceful=False)
         else:
             os.environ.update(base | command.pop("env"))
-            local = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
-            node = cluster.add_node(wait=False, **local, **command)
+            node = add_node(cluster, **command)
             nodes[node.node_id] = node
             cluster.wait_for_nodes(timeout=240)
         print(
