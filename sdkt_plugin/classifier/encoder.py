@@ -42,7 +42,7 @@ class Encoder:
         if isinstance(backbone, PretrainedBackbone):
             self._side = backbone.preprocessing.resized
         self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
-        self.kernel: Kernel = deepcopy(method.under(ExactGP()).kernel).cpu()  # type: ignore[assignment]
+        self.kernel: Kernel = deepcopy(method.under(ExactGP()).kernel).cpu()
         method.to(self.device)
 
     @classmethod
