@@ -8,7 +8,7 @@ from typing import Any
 
 from sdkt_plugin import registry
 from sdkt_plugin.config import reconfigure
-from sdkt_plugin.csv_file import csv_text
+from sdkt_plugin.csv_file import write_rows
 from sdkt_plugin.data.dataset import SplitName
 from sdkt_plugin.errors import SdktError, suggest
 from sdkt_plugin.experiment import open_tester
@@ -17,7 +17,6 @@ from sdkt_plugin.progress import notice
 from sdkt_plugin.result import Result
 from sdkt_plugin.result_table import by_protocol
 from sdkt_plugin.settings import field_names
-from sdkt_plugin.storage import write_text
 
 DEFAULT_STRATEGIES = (
     "gp",
@@ -122,4 +121,4 @@ def _write_csv(path: Path, results: Sequence[Result], dials: Sequence[str]) -> N
         [summary["strategy"], dial, *(summary[name] for name in metrics)]
         for summary, dial in zip(summaries, dials, strict=True)
     ]
-    write_text(path, csv_text([["strategy", "settings", *metrics], *rows]))
+    write_rows(path, [["strategy", "settings", *metrics], *rows])

@@ -1,20 +1,16 @@
 """Fits and verdicts as plain data, as rows of text, and as CSV."""
 
-import csv
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from sdkt_plugin.csv_file import write_rows
 from sdkt_plugin.explain.verdicts import Verdict
 from sdkt_plugin.result_table import number
-from sdkt_plugin.storage import atomic_path
 
 Table = tuple[list[str], list[list[str]]]
-
-# What a spreadsheet would run as a formula. A signed number, such as the label -1, is harmless.
-_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]")
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:
@@ -51,16 +47,14 @@ def write_csv(verdicts: Iterable[Verdict], path: Path, evidence: int) -> None:
         for rank in range(evidence)
         for name in ("path", "label", "contribution")
     ]
-    with (
-        atomic_path(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(columns + numbered)
-        for record in map(verdict_record, verdicts):
-            cells = [record[name] for name in columns]
-            cells += [cell for entry in record["evidence"] for cell in entry.values()]
-            writer.writerow([*map(_as_text, cells), *[""] * (len(columns + numbered) - len(cells))])
+
+    def row(verdict: Verdict) -> list[Any]:
+        record = verdict_record(verdict)
+        cells = [record[name] for name in columns]
+        cells += [cell for entry in record["evidence"] for cell in entry.values()]
+        return cells + [""] * (len(columns + numbered) - len(cells))
+
+    write_rows(path, chain([columns + numbered], map(row, verdicts)))
 
 
 def score_table(summary: Mapping[str, Any]) -> Table:
@@ -79,7 +73,3 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     rows.append(["accuracy", str(sum(sizes.values())), str(kept.total()), *percents("accuracy")])
     rows.append(["balanced accuracy", "", "", *percents("balanced_accuracy")])
     return ["", "images", "kept", "this model %", "full GP %"], rows
-
-
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

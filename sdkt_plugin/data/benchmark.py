@@ -184,6 +184,17 @@ class Benchmark(Dataset):
 class PhotographBenchmark(Benchmark):
     """A benchmark of colour photographs, which train with the usual augmentation."""
 
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "queries": 10,
+        "train_ways": 10,
+        "train_shots": 7,
+        "train_queries": 3,
+        "steps": 40_000,
+        "val_every": 2000,
+        "val_episodes": 100,
+        "episodes": 600,
+    }
+
     def augment(self, images: Tensor, generator: Generator) -> Tensor:
         return augment_photographs(images, generator)
 

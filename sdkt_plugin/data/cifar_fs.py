@@ -28,17 +28,10 @@ class CIFARFS(PhotographBenchmark):
     """100 classes of 600 images at 32 px, split 64/16/20."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
+        **PhotographBenchmark.defaults,
         "image_size": 32,
         "ways": 5,
         "shots": 50,
-        "queries": 10,
-        "train_ways": 10,
-        "train_shots": 7,
-        "train_queries": 3,
-        "steps": 40_000,
-        "val_every": 2000,
-        "val_episodes": 100,
-        "episodes": 600,
     }
     native_size = _SIDE
     name = "cifar-fs"

@@ -24,17 +24,10 @@ class CUB(PhotographBenchmark):
     """200 species of birds with 41 to 60 photographs each, split 100/50/50."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
+        **PhotographBenchmark.defaults,
         "image_size": 84,
         "ways": 2,
         "shots": 50,
-        "queries": 10,
-        "train_ways": 10,
-        "train_shots": 7,
-        "train_queries": 3,
-        "steps": 40_000,
-        "val_every": 2000,
-        "val_episodes": 100,
-        "episodes": 600,
     }
     pretraining_note = (
         "some of CUB's images and species are also in ImageNet, which most pretrained encoders "

@@ -35,17 +35,10 @@ class MiniImageNet(PhotographBenchmark):
     """100 ImageNet classes of 600 images at 84 px, split 64/16/20."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
+        **PhotographBenchmark.defaults,
         "image_size": 84,
         "ways": 2,
         "shots": 125,
-        "queries": 10,
-        "train_ways": 10,
-        "train_shots": 7,
-        "train_queries": 3,
-        "steps": 40_000,
-        "val_every": 2000,
-        "val_episodes": 100,
-        "episodes": 600,
     }
     native_size = _SIDE
     pretraining_note = (

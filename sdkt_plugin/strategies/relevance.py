@@ -123,7 +123,10 @@ class SharedRVM(RVM):
         """By default 5, less in proportion below 15 shots, and 0 when there is a budget."""
 
     shared = True
-    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"noise": (None, 0.3)}
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "noise": (None, 0.2, 0.3),
+        "centre": (True, False),
+    }
 
     @classmethod
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
