@@ -28,13 +28,15 @@ def task_norm(network: nn.Module, statistics: Statistics | None = None) -> Itera
 
     def forward(name: str, x: Tensor) -> Tensor:
         layer = layers[name]
-        if statistics is None:
+        # On a GPU, the fused kernel asks for a memory layout, which vmap cannot tell it.
+        if statistics is None and x.is_cpu:
             return batch_norm(x, None, None, layer.weight, layer.bias, True, eps=layer.eps)
+        known = {} if statistics is None else statistics
         x = x.movedim(1, -1)
-        if name not in statistics:
+        if name not in known:
             mean = x.flatten(0, -2).mean(0)
-            statistics[name] = mean, (x - mean).square().flatten(0, -2).mean(0)
-        mean, variance = statistics[name]
+            known[name] = mean, (x - mean).square().flatten(0, -2).mean(0)
+        mean, variance = known[name]
         weight, bias = (layer.weight, layer.bias) if layer.affine else (1.0, 0.0)
         scale = weight * torch.rsqrt(variance + layer.eps)
         return torch.addcmul(bias - mean * scale, x, scale).movedim(-1, 1)

@@ -32,8 +32,7 @@ class DKT(KernelMethod):
 
     Strategy = ExactGP
     regression = True
-    search_space = ExactGP.search_space
-    tuning_grid = ExactGP.tuning_grid
+    training_settings = frozenset({"kernel", "meta_learn_noise"})
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         **{name: {"noise": 0.3} for name in ("cub", "miniimagenet", "cifar-fs")},
         "sinusoid": {"kernel": "rbf", "meta_learn_noise": True, "lr": 1e-2, "kernel_lr": 1e-2},

@@ -18,6 +18,7 @@ from sdkt_plugin import (
     Problem,
     Protocol,
     SdktError,
+    with_output_axis,
 )
 
 
@@ -32,6 +33,7 @@ class FeatureTransfer(FeatureMethod):
         """The L2 penalty of the new head."""
 
     regression = True
+    training_settings = frozenset({"logit_scale"})
     search_space: ClassVar[Mapping[str, Any]] = {"ridge": {"loguniform": [0.003, 3.0]}}
     tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"ridge": (0.1, 0.01, 0.03, 0.3, 1.0, 3.0)}
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"sinusoid": {"lr": 1e-2}}
@@ -71,5 +73,5 @@ class FeatureTransfer(FeatureMethod):
 
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         if targets.is_floating_point():
-            return RidgeHead.fit(features, targets, self.settings.ridge)
+            return RidgeHead.fit(features, with_output_axis(targets), self.settings.ridge)
         return LogisticHead.fit(features, targets, self.settings.ridge)

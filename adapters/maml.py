@@ -26,6 +26,7 @@ from sdkt_plugin import (
     count_ways,
     evaluating,
     require_finite,
+    with_output_axis,
 )
 
 Weights = dict[str, Tensor]
@@ -53,6 +54,7 @@ class MAML(Method):
         """Normalise the queries by their own batch statistics, which is transductive."""
 
     regression = True
+    training_settings = frozenset({"second_order"})
     search_space: ClassVar[Mapping[str, Any]] = {"inner_lr": {"loguniform": [0.005, 0.5]}}
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         # Every inner step passes over the support set, so episodes are dear.
@@ -88,7 +90,7 @@ class MAML(Method):
         return _task_loss(scores.flatten(0, 1), episode.query_y.flatten(0, 1))
 
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
-        ways = count_ways(support_y)
+        ways, support_y = count_ways(support_y), with_output_axis(support_y)
         with evaluating(self):
             weights, statistics, fitted = self._fine_tune(support_x, support_y, ways)
         require_finite(fitted, "outputs after the inner steps (is inner_lr too high?)")

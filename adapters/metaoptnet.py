@@ -28,8 +28,6 @@ class MetaOptNet(KernelMethod):
         kernel: str = "bn-cosine"
 
     Strategy = SVM
-    search_space = SVM.search_space
-    tuning_grid = SVM.tuning_grid
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)

@@ -40,7 +40,7 @@ class SparseDKT(KernelMethod):
 
     Strategy: ClassVar[type[RVM]] = RVM
     regression = True
-    search_space = RVM.search_space
+    training_settings = frozenset(TrainingSettings.__annotations__)
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         **dict.fromkeys(("cub", "miniimagenet", "cifar-fs"), _PHOTOGRAPHS),
         "sinusoid": {"kernel": "rbf", "learn_noise": True},

@@ -7,7 +7,14 @@ from sdkt_plugin.config import RunConfig, configure
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, Protocol, Split
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
 from sdkt_plugin.data.torchmeta_dataset import TorchmetaDataset
-from sdkt_plugin.episode import Episode, class_means, class_scores, code_targets, count_ways
+from sdkt_plugin.episode import (
+    Episode,
+    class_means,
+    class_scores,
+    code_targets,
+    count_ways,
+    with_output_axis,
+)
 from sdkt_plugin.errors import DivergedError, SdktError, SdktWarning
 from sdkt_plugin.experiment import evaluate, run
 from sdkt_plugin.head import Explanation, Head, Prediction, require_finite
@@ -73,4 +80,5 @@ __all__ = [
     "load_run",
     "require_finite",
     "run",
+    "with_output_axis",
 ]

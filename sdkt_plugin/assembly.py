@@ -8,7 +8,7 @@ import torch
 from sdkt_plugin import registry
 from sdkt_plugin.backbones.backbone import Backbone
 from sdkt_plugin.backbones.pretrained import Finetune, PretrainedBackbone
-from sdkt_plugin.config import RunConfig, dataset_class
+from sdkt_plugin.config import RunConfig, check_device_name, dataset_class
 from sdkt_plugin.data.dataset import Dataset
 from sdkt_plugin.errors import SdktError
 from sdkt_plugin.method import Method, Problem
@@ -17,10 +17,8 @@ from sdkt_plugin.method import Method, Problem
 def resolve_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise SdktError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N") from None
+    check_device_name(name)
+    device = torch.device(name)
     if device.type != "cpu" and (device.index or 0) >= torch.cuda.device_count():
         raise SdktError(
             f"there is no device {name!r}: torch sees {torch.cuda.device_count()} GPUs; "

@@ -1,6 +1,7 @@
 """The one typed description of a run, and how it is put together from flags, files and defaults."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from sdkt_plugin import registry
-from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.errors import SdktError, SdktWarning, suggest
 from sdkt_plugin.settings import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    as_plain_data,
     field_names,
     validate,
 )
@@ -114,26 +116,36 @@ def configure_each(methods: Sequence[str], values: Mapping[str, Any]) -> list[Ru
 def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
     """The config for testing a trained run in another way. Training's own keys cannot change."""
     changes, values = _flatten(changes), config.to_dict()
+    tested = registry.methods.load(config.method)
     for key, value in changes.items():
         name = key.rpartition(".")[2]
-        trained = name == "kernel" or (name in _RUN_KEYS and name not in TEST_TIME_KEYS)
+        trained = name in tested.training_settings or name in set(_RUN_KEYS) - TEST_TIME_KEYS
         if trained and value != {**config.settings, **values}.get(name):
             raise SdktError(f"{name} is fixed once a run is trained; start a new one with sdkt run")
     if changes.get("strategy", config.strategy) != config.strategy:
         del values["strategy_settings"]
     if _dataset_name(changes.get("dataset", config.dataset)) != config.dataset:
+        if dataset_class(changes["dataset"]).regression != (config.train_ways == 1):
+            raise SdktError(
+                "a run cannot move between classification and regression; test it on a dataset "
+                f"of the same kind as {config.dataset}"
+            )
         values = {k: v for k, v in values.items() if k not in ("ways", "shots", "queries")}
-    tested = registry.methods.load(config.method)
     if strategy := changes.get("strategy", config.strategy):
-        tested = registry.strategies.load(str(strategy))
+        fixed, tested = tested.training_settings, registry.strategies.load(str(strategy))
         # The method's own settings play no part in a test under another strategy.
         own = field_names(tested.Settings)
-        for key in changes.keys() & config.settings.keys() - {*own, "kernel"}:
+        for key in changes.keys() & config.settings.keys() - {*own, *fixed}:
             raise SdktError(f"the strategy {strategy} has no setting {key!r}; {suggest(key, own)}")
         changes = {f"{strategy}.{k}" if k in own else k: v for k, v in changes.items()}
     if any(key.rpartition(".")[2] in tested.tuning_grid for key in changes):
         values["tune"] = False  # Or tuning would overrule the value that was just asked for.
     return configure(_flatten(values), **changes)
+
+
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise SdktError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
 
 
 def is_pretrained(backbone: str) -> bool:
@@ -227,9 +239,14 @@ class _Resolver:
         self, owner: Any, name: str, block: str, defaults: Mapping[str, Any]
     ) -> dict[str, Any]:
         names = field_names(owner.Settings)
+        for clash in set(names) & set(_RUN_KEYS):
+            raise SdktError(
+                f"{name} has a setting {clash!r}, which is a key of the run config; rename the "
+                f"setting, for example to inner_{clash}"
+            )
         stored = {n: self.given[f"{block}.{n}"] for n in names if f"{block}.{n}" in self.given}
         values = self._pick(names, defaults) | stored | self._pick(names, self.given, name)
-        return asdict(validate(owner.Settings, values, name))
+        return as_plain_data(validate(owner.Settings, values, name))
 
     @staticmethod
     def _pick(names: Sequence[str], values: Mapping[str, Any], scope: str = "") -> dict[str, Any]:
@@ -241,8 +258,12 @@ class _Resolver:
         registry.backbones.load(config.backbone.partition(":")[0])
         if isinstance(config.settings.get("kernel"), str):
             registry.kernels.load(config.settings["kernel"])
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", config.device):
-            raise SdktError(f"unknown device {config.device!r}; use auto, cpu, cuda or cuda:N")
+        check_device_name(config.device)
+        if self.strategy and hasattr(self.method, "Strategy"):
+            replaced = set(field_names(self.method.Strategy.Settings))
+            for key in sorted(replaced & self.given.keys() - config.strategy_settings.keys()):
+                message = f"{key} has no effect on the test, whose strategy is {config.strategy}"
+                warnings.warn(message, SdktWarning, stacklevel=2)
         for name, part in ((self.name, self.method), (self.strategy_name, self.strategy)):
             if regression and part and not part.regression:
                 raise SdktError(

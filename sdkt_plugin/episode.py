@@ -43,6 +43,8 @@ class Episode:
                     f"{part}_x {tuple(x.shape)} and {part}_y {tuple(y.shape)} must both start "
                     "with (tasks, items); add a task axis with x[None] if there is one task"
                 )
+        for name in ("support_y", "query_y"):
+            object.__setattr__(self, name, with_output_axis(getattr(self, name)))
         if self.ways is None:
             object.__setattr__(self, "ways", count_ways(self.support_y))
 
@@ -127,13 +129,18 @@ def count_ways(targets: Tensor) -> int | None:
     return max(int(targets.max()) + 1, 2)
 
 
+def with_output_axis(targets: Tensor) -> Tensor:
+    """Real targets `(tasks, items)` as `(tasks, items, 1)`; any others as they are."""
+    return targets[..., None] if targets.is_floating_point() and targets.ndim == 2 else targets
+
+
 def code_targets(targets: Tensor, ways: int | None) -> Tensor:
     """Labels as one-versus-rest columns of -1 and +1, `(tasks, items, heads)` in float64.
 
     Two classes have one head, which is +1 for class 1. Regression targets pass through.
     """
     if ways is None:
-        return (targets if targets.ndim == 3 else targets[..., None]).double()
+        return with_output_axis(targets).double()
     classes = torch.arange(1 if ways == 2 else 0, ways, device=targets.device)
     return (targets[..., None] == classes).double() * 2 - 1
 

@@ -11,6 +11,8 @@ from sdkt_plugin.assembly import as_tested, build_backbone, build_dataset, resol
 from sdkt_plugin.config import RunConfig, is_pretrained
 from sdkt_plugin.data.dataset import Dataset, SplitName
 from sdkt_plugin.evaluation import Evaluator
+from sdkt_plugin.kernels import MAX_DENSE_ITEMS
+from sdkt_plugin.method import FeatureMethod
 from sdkt_plugin.plotting import plot_calibration, plot_fits
 from sdkt_plugin.progress import notice
 from sdkt_plugin.result import Result
@@ -48,6 +50,18 @@ class Experiment:
         self.notes += self.data.check("val", self.data.protocol(config, "val"))
         if config.steps:
             self.notes += self.data.check("train", training_protocol(config, self.method))
+        if config.ways * config.shots > MAX_DENSE_ITEMS:
+            self._try_support_size()
+
+    def _try_support_size(self) -> None:
+        """Only a strategy knows whether it forms the kernel matrix; let it refuse before training."""
+        method, config = as_tested(self.method, self.config), self.config
+        if isinstance(method, FeatureMethod):
+            labels = (
+                torch.arange(config.ways * config.shots, device=self.device)[None] % config.ways
+            )
+            features = labels.new_zeros(*labels.shape, method.backbone.out_features).float()
+            method.fit(features, labels if method.problem.ways else labels.float())
 
     def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
         """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""

@@ -3,6 +3,7 @@
 A registered kernel is any GPyTorch kernel class that is built from the number of features.
 """
 
+from functools import partial
 from typing import Any
 
 import gpytorch
@@ -120,6 +121,11 @@ class Spectral(gpytorch.kernels.SpectralMixtureKernel):
         self.mixture_means = (torch.rand(4, 1, features) + 0.01) * frequency
         self.mixture_weights = torch.full((4,), 0.25)
 
+    def forward(self, x1: Tensor, x2: Tensor, **params: Any) -> Tensor:
+        # A task at a time, since the temporaries are 4 * features times the size of the matrix.
+        one_task = partial(super().forward, **params)
+        return torch.stack(list(map(one_task, x1, x2))) if x1.ndim == 3 else one_task(x1, x2)
+
 
 def centred(kernel: Kernel, support: Tensor) -> Kernel:
     """A dot-product kernel moved to the mean of `support`; any other kernel as it is."""
@@ -156,6 +162,6 @@ def _refuse_if_too_large(items: int) -> None:
         gigabytes = _DENSE_COPIES * 8 * items**2 / 1e9
         raise SdktError(
             f"{items} items need their whole kernel matrix, about {gigabytes:.1f} GB a task, and "
-            f"the limit is {MAX_DENSE_ITEMS} items; use an RVM strategy with the linear, cosine or "
+            f"the limit is {MAX_DENSE_ITEMS} items; use rvm or rvm-shared with the linear, cosine or "
             "bn-cosine kernel, or fewer items"
         )

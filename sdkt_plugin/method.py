@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import torch
 from gpytorch.kernels import Kernel
@@ -46,11 +46,13 @@ class Method(Configurable, nn.Module, ABC):
     Attributes:
         defaults: keys of the run config or settings, by dataset name; `"*"` is for all datasets.
         presets: the same, by a name that `preset=NAME` selects.
+        training_settings: the settings that cannot change once a run is trained.
         mixed_precision: whether the backbone runs in bfloat16.
     """
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    training_settings: ClassVar[frozenset[str]] = frozenset()
     mixed_precision = False
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
@@ -113,12 +115,16 @@ class Method(Configurable, nn.Module, ABC):
 
 
 class FeatureMethod(Method):
-    """A method that adapts on fixed features, so that testing embeds each image only once."""
+    """A method that adapts on fixed features, so that testing embeds each image only once.
+
+    Tests call `fit` on those features directly, so `adapt` is not for overriding.
+    """
 
     @abstractmethod
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         """Fit a head that takes features to a support set's features."""
 
+    @final
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
         features = require_finite(self.encode(support_x), "support features")
         with evaluating(self):
@@ -129,9 +135,17 @@ class KernelMethod(FeatureMethod):
     """A deep kernel and a strategy.
 
     Its `Settings` extend those of its `Strategy` with `kernel`, the name of a registered kernel.
+    It has that strategy's search space and tuning grid, unless it declares its own.
     """
 
     Strategy: ClassVar[type[Strategy]]
+    training_settings = frozenset({"kernel"})
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "Strategy" in vars(cls):
+            for name in {"search_space", "tuning_grid"} - vars(cls).keys():
+                setattr(cls, name, getattr(cls.Strategy, name))
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)

@@ -54,7 +54,8 @@ SEEDS = 3
 _QUICK = {"steps": 1000, "val_every": 500, "episodes": 300, "augment": False}
 _QUICK_MAML = {"maml.episodes": 60, "maml.val_episodes": 5}
 _QUICK_IMAGE_SIZE = 32
-_BUDGET_KEYS = ("steps", "image_size", "episodes", "val_every", "val_episodes", "augment")
+_TEST_KEYS = ("queries", "episodes", "val_every", "val_episodes")
+_BUDGET_KEYS = ("backbone", "image_size", "steps", "augment", *_TEST_KEYS)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,11 @@ def validate(schema: type[T], values: Mapping[str, Any], owner: str) -> T:
         raise SdktError(f"{subject} for {owner}: {reason[:1].lower()}{reason[1:]}") from None
 
 
+def as_plain_data(settings: Any) -> dict[str, Any]:
+    """A settings dataclass as JSON holds it, so that it equals itself after being stored."""
+    return _adapter(type(settings)).dump_python(settings, mode="json")  # type: ignore[arg-type]
+
+
 class Configurable:
     """What methods and strategies have in common: typed settings, and how to search them.
 

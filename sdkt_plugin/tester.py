@@ -9,7 +9,6 @@ from sdkt_plugin.assembly import as_tested, build_dataset
 from sdkt_plugin.calibration import Calibration
 from sdkt_plugin.config import RunConfig, is_pretrained, reconfigure
 from sdkt_plugin.data.dataset import Dataset, SplitName
-from sdkt_plugin.errors import SdktError
 from sdkt_plugin.evaluation import Evaluator
 from sdkt_plugin.method import Method
 from sdkt_plugin.result import Result
@@ -34,11 +33,6 @@ class Tester:
         self.config = reconfigure(run.config, changes) if changes else run.config
         backbone = run.method.backbone
         self.data = RunData(dataset or build_dataset(self.config, backbone), backbone)
-        if self.data.dataset.regression != (run.method.problem.ways is None):
-            raise SdktError(
-                f"one of {run.config.dataset} and {self.config.dataset} is regression and the "
-                "other is not; test the run on a dataset of its own kind"
-            )
         self.device = next(run.method.parameters()).device
         self._evaluators: dict[tuple[str, str], Evaluator] = {}
 

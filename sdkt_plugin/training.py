@@ -87,7 +87,7 @@ class Trainer:
         # For dropout and the like. The generators differ from the one that augments.
         torch.default_generator.manual_seed(self._seed_of(step) + 1)
         if self.device.type == "cuda":
-            torch.cuda.manual_seed(self._seed_of(step) + 1)
+            torch.cuda.manual_seed_all(self._seed_of(step) + 1)
         loss = self.method.loss(episode)
         if loss.requires_grad:
             self.optimiser.zero_grad()

@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 
 from sdkt_plugin.backbones.backbone import Backbone
+from sdkt_plugin.errors import SdktError
 
 
 class MLP(Backbone):
@@ -23,4 +24,9 @@ class MLP(Backbone):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[1:].numel() != math.prod(self.input_shape):
+            raise SdktError(
+                f"this mlp takes inputs of shape {self.input_shape}, not {tuple(inputs.shape[1:])}; "
+                "train it on data of that shape"
+            )
         return self.layers(inputs)

@@ -42,9 +42,9 @@ def run(
     from sdkt_plugin.experiment import run_all
     from sdkt_plugin.tracking import Tracker
 
-    values = options.gather(config_file, assignments, **options.config_flags(context))
-    in_file = values.pop("method", None)
-    chosen = methods or in_file or _DEFAULT_METHODS
+    flags = options.config_flags(context) | {"method": methods or None}
+    values = options.gather(config_file, assignments, **flags)
+    chosen = values.pop("method", None) or _DEFAULT_METHODS
     configs = configure_each(chosen if isinstance(chosen, list) else [chosen], values)
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
     print_results(run_all(configs, out, tracker.log_result, resume=resume), as_json)

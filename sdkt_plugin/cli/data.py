@@ -9,7 +9,7 @@ import typer
 from sdkt_plugin.cli.options import DataRoot, Json
 from sdkt_plugin.errors import SdktError
 
-app = typer.Typer(help="Get datasets ready for use.", no_args_is_help=True)
+app = typer.Typer(help="Get datasets ready for use.")
 
 
 @app.command()

@@ -14,6 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def explain(
+    context: typer.Context,
     run_dirs: Annotated[
         list[Path], Argument(metavar="RUN_DIR...", help="Folders that sdkt run made.")
     ],
@@ -45,21 +46,11 @@ def explain(
     from sdkt_plugin.explain.episode import explain_episode
     from sdkt_plugin.explain.publishing import log_report, new_folder, panel_table, write_report
     from sdkt_plugin.run_folder import RunFolder
-    from sdkt_plugin.tracking import Tracker
 
-    changes = options.gather(
-        config_file,
-        assignments,
-        dataset=dataset,
-        data_root=data_root,
-        ways=ways,
-        shots=shots,
-        queries=queries,
-        seed=seed,
-        device=device,
-    )
+    changes = options.gather(config_file, assignments, **options.config_flags(context))
+    changes.pop("episodes", None)  # Here that flag counts the episodes of the faithfulness test.
     run = RunFolder(run_dirs[0])
-    tracker = Tracker.open(tracking_uri, run.path.parent, enabled=not no_tracking)
+    tracker = options.tracker_beside(run.path, tracking_uri, no_tracking)
     report = explain_episode(
         run_dirs,
         episode,

@@ -51,9 +51,18 @@ def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any
     """All the values that the user gave: the file, then the flags over it, then `--set`."""
     from sdkt_plugin.config_file import parse_assignments, read_yaml
 
-    values = read_yaml(config_file) if config_file else {}
-    values |= {name: value for name, value in flags.items() if value is not None}
-    return values | parse_assignments(assignments or [])
+    later = {name: value for name, value in flags.items() if value is not None}
+    later |= parse_assignments(assignments or [])
+
+    def not_overridden(values: dict[str, Any]) -> dict[str, Any]:
+        """A later `noise` also replaces the file's `dkt.noise`, which would otherwise outrank it."""
+        return {
+            key: not_overridden(value) if isinstance(value, dict) else value
+            for key, value in values.items()
+            if str(key).rpartition(".")[2] not in later
+        }
+
+    return not_overridden(read_yaml(config_file) if config_file else {}) | later
 
 
 def tracker_beside(run_dir: Path, uri: str | None, no_tracking: bool) -> "Tracker":

@@ -92,7 +92,7 @@ def label_order(subject: Subject) -> None:
     relabel = torch.arange(PROTOCOL.ways).roll(1)
     moved = method.adapt(tasks.support_x, relabel[tasks.support_y]).predict(tasks.query_x)
     advice = "treat all labels alike"
-    _require_same(_scores(method, tasks), moved.scores[..., relabel], "relabelling classes", advice)
+    _require_same(_scores(method, tasks), _told(moved)[..., relabel], "relabelling classes", advice)
 
 
 def support_order(subject: Subject) -> None:
@@ -100,7 +100,7 @@ def support_order(subject: Subject) -> None:
     method, tasks = subject.trained(), subject.tasks()
     moved = method.adapt(tasks.support_x.flip(1), tasks.support_y.flip(1)).predict(tasks.query_x)
     advice = "read the labels, never the positions"
-    _require_same(_scores(method, tasks), moved.scores, "reordering the support set", advice)
+    _require_same(_scores(method, tasks), _told(moved), "reordering the support set", advice)
 
 
 def query_independence(subject: Subject) -> None:
@@ -111,15 +111,17 @@ def query_independence(subject: Subject) -> None:
     head = method.adapt(tasks.support_x, tasks.support_y)
     together, alone = head.predict(tasks.query_x), head.predict(tasks.query_x[:, :1])
     advice = "take no statistics from the queries, or declare the method transductive"
-    _require_same(together.scores[:, :1], alone.scores, "leaving out the other queries", advice)
+    _require_same(_told(together)[:, :1], _told(alone), "leaving out the other queries", advice)
 
 
 def task_independence(subject: Subject) -> None:
     """a task does not depend on the other tasks of its batch"""
     method, tasks = subject.trained(), subject.tasks()
+    for images in (tasks.support_x, tasks.query_x):
+        images[:-1] = 1 - images[:-1]  # Tasks of one kind would hide shared statistics.
     alone = method.adapt(tasks.support_x[-1:], tasks.support_y[-1:]).predict(tasks.query_x[-1:])
     advice = "reduce over items, never over the task axis"
-    _require_same(_scores(method, tasks)[-1:], alone.scores, "leaving out the other tasks", advice)
+    _require_same(_scores(method, tasks)[-1:], _told(alone), "leaving out the other tasks", advice)
 
 
 def unchanged(subject: Subject) -> None:
@@ -161,6 +163,7 @@ def kept_items(subject: Subject) -> None:
     head = method.adapt(tasks.support_x, tasks.support_y)
     declared = torch.zeros_like(tasks.support_y).bool() if head.kept is None else head.kept.any(-1)
     features = method.encode(tasks.support_x)
+    declared = _holds(features[declared], features)  # Two tasks may have an image in common.
     stored = torch.zeros_like(declared)
     for tensor in _tensors(head, {id(module) for module in method.modules()}):
         stored |= _holds(tensor, features) | _holds(tensor, tasks.support_x.flatten(2))
@@ -194,8 +197,13 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
 
 
 def _scores(method: Method, tasks: Episode) -> Tensor:
-    prediction: Prediction = method.adapt(tasks.support_x, tasks.support_y).predict(tasks.query_x)
-    return prediction.scores
+    prediction = method.adapt(tasks.support_x, tasks.support_y).predict(tasks.query_x)
+    return _told(prediction)
+
+
+def _told(prediction: Prediction) -> Tensor:
+    """The scores and the log-probabilities, through which the variance counts too, side by side."""
+    return torch.stack([prediction.scores, prediction.log_probabilities.to(prediction.scores)], -2)
 
 
 def _describe(value: Any) -> str:
@@ -251,13 +259,13 @@ def _tensors(holder: Any, seen: set[int]) -> Iterator[Tensor]:
 
 
 def _holds(tensor: Tensor, items: Tensor) -> Tensor:
-    """Which of `items` `(tasks, n, d)` the tensor holds for their task, at whatever scale."""
-    tasks, _, width = items.shape
-    if not tensor.is_floating_point() or tensor.shape[:1] != (tasks,):
+    """Which of `items` `(tasks, n, d)` the tensor holds, at whatever scale."""
+    width = items.shape[-1]
+    if not tensor.is_floating_point() or tensor.numel() % width or not tensor.numel():
         return torch.zeros(items.shape[:2], dtype=torch.bool)
-    layouts = [tensor, tensor.mT] if tensor.ndim == 3 else [tensor]
-    rows = [t.reshape(tasks, -1, width) for t in layouts if t[0].numel() % width == 0]
-    directions = nn.functional.normalize(torch.cat([items[:, :0], *rows], 1).double(), dim=-1)
+    layouts = [tensor, tensor.mT] if tensor.ndim > 1 else [tensor]
+    rows = torch.cat([layout.reshape(-1, width) for layout in layouts])
+    directions = nn.functional.normalize(rows.double(), dim=-1)
     return (nn.functional.normalize(items.double(), dim=-1) @ directions.mT > 1 - 1e-9).any(-1)
 
 

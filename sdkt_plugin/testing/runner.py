@@ -26,11 +26,13 @@ class Verdict:
 
 
 def check_method(
-    method: str | type[Method], checks: Sequence[str] = CHECK_NAMES, **settings: Any
+    method: str | type[Method], checks: Sequence[str] = CHECK_NAMES, /, **settings: Any
 ) -> list[Verdict]:
     """Check a registered method, or a class that is not registered yet."""
     kind = registry.methods.load(method) if isinstance(method, str) else method
-    validate(kind.Settings, settings, kind.__name__)
+    kernel = getattr(validate(kind.Settings, settings, kind.__name__), "kernel", None)
+    if isinstance(kernel, str):
+        registry.kernels.load(kernel)  # A misspelt setting is the user's mistake, not the method's.
     # A kernel method cannot do better than its strategy, so it has that one's exemptions too.
     exemptions = {**getattr(kind, "Strategy", Method).exemptions, **kind.exemptions}
     for name in (*checks, *exemptions):
@@ -44,7 +46,7 @@ def check_method(
         ]
 
 
-def assert_conforms(method: str | type[Method], *checks: str, **settings: Any) -> None:
+def assert_conforms(method: str | type[Method], /, *checks: str, **settings: Any) -> None:
     """Raise an `AssertionError` that lists the failures of these checks, or of all."""
     __tracebackhide__ = True
     verdicts = check_method(method, checks or CHECK_NAMES, **settings)

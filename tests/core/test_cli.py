@@ -39,9 +39,7 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
 
 
 def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
-    text = (
-        "\ufeffmethod: [protonet]\r\nsteps: 0\r\nshots: 2\r\nways: 3\r\nepisodes: 9\r\nlr: 1e-2\r\n"
-    )
+    text = "\ufeffmethod: [protonet]\r\nsteps: 0\r\nprotonet: {shots: 2}\r\nways: 3\r\nepisodes: 9\r\nlr: 1e-2\r\n"
     (tmp_path / "run.yaml").write_bytes(text.encode())
     flags = ["--shots", 3, "--ways", 3, "--set", "ways=2", "--no-tracking"]
     finished = sdkt("run", "--config", "run.yaml", *flags)
@@ -78,6 +76,9 @@ def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
         ("frontier nowhere", "not a run folder"),
         ("reproduce cifar-fs", "no table"),
         ("check maml --set inner_step=2", "did you mean 'inner_steps'"),
+        ("check dkt --set kernel=rbff", "did you mean 'rbf'"),
+        ("check dkt --set method=x", "no setting 'method'"),
+        ("run --dataset sinusoid --shots 9000", "whole kernel matrix"),
         ("rnu", "run"),
     ],
 )
@@ -90,6 +91,7 @@ def test_a_mistake_gets_status_2_and_one_line_before_any_training(sdkt, argument
     ("arguments", "cause"),
     [
         ("eval --set steps=9", "steps is fixed"),
+        ("eval --set query_weight=3", "query_weight is fixed"),
         ("eval --strategy gp --set price=1", "gp has no setting 'price'"),
         ("eval --dataset sinusoid", "regression"),
         ("frontier --strategy gp --set price=1", "setting 'price'"),

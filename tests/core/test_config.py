@@ -1,11 +1,13 @@
 import json
+from dataclasses import make_dataclass
+from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sdkt_plugin import SdktError, configure, registry
+from sdkt_plugin import Method, SdktError, SdktWarning, configure, registry
 from sdkt_plugin.config import configure_each, reconfigure
 from sdkt_plugin.config_file import parse_assignments, read_yaml
 
@@ -104,3 +106,20 @@ def test_bad_yaml_is_refused_with_its_line(tmp_path, text, cause):
 def test_assignments_are_typed():
     parsed = parse_assignments(["lr=1e-3", "tune=true", "price=none", "backbone=timm:a.b"])
     assert parsed == {"lr": 0.001, "tune": True, "price": None, "backbone": "timm:a.b"}
+
+
+def test_a_setting_that_the_tested_strategy_lacks_gets_a_warning():
+    with pytest.warns(SdktWarning, match="max_vectors has no effect"):
+        configure(strategy="gp", max_vectors=2)
+
+
+def test_a_plugins_settings_survive_json_and_may_not_shadow_a_run_key(monkeypatch):
+    def register(*fields):
+        declared = {"Settings": make_dataclass("Settings", fields, frozen=True)}
+        monkeypatch.setattr(registry.methods, "load", lambda _: type("Mine", (Method,), declared))
+
+    register(("widths", tuple[int, ...], (1, 2)), ("notes", Path, Path("here")))
+    assert json.loads(json.dumps(configure().to_dict())) == configure().to_dict()
+    register(("lr", float, 0.5))
+    with pytest.raises(SdktError, match="inner_lr"):
+        configure()

@@ -167,3 +167,18 @@ def test_a_training_step_never_waits_for_the_gpu(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@pytest.mark.gpu
+@every_method
+def test_every_method_runs_on_a_gpu(name, quick, tmp_path):
+    assert run(configure(quick, method=name, device="cuda"), tmp_path).accuracy > 0.6
+
+
+@pytest.mark.parametrize("name", ["sparse-dkt", "maml", "feature-transfer"])
+def test_one_regression_target_needs_no_axis_of_its_own(name):
+    x, method = torch.randn(2, 6, 1), build_method(name, (1,), None, backbone="mlp")
+    y = x.sin()
+    assert method.loss(Episode(x, y[..., 0], x, y[..., 0])) == method.loss(Episode(x, y, x, y))
+    flat, full = (method.adapt(x, targets).predict(x).scores for targets in (y[..., 0], y))
+    assert torch.equal(flat, full)

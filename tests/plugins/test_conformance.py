@@ -6,7 +6,7 @@ import torch
 
 from sdkt_adapters.protonet import ProtoNet, PrototypeHead
 from sdkt_adapters.sparse_dkt import SparseDKT
-from sdkt_plugin import registry
+from sdkt_plugin import Prediction, registry
 from sdkt_plugin.testing import CHECK_NAMES, assert_conforms, check_method
 
 
@@ -96,6 +96,23 @@ class Hoards(ProtoNet):
         return HoardingHead(super().fit(features, targets).prototypes, hoard)
 
 
+class HoardsAcrossTasks(ProtoNet):
+    def fit(self, features, targets):
+        hoard = {"rows": features.flatten(0, 1)}
+        return HoardingHead(super().fit(features, targets).prototypes, hoard)
+
+
+class CountingHead(PrototypeHead):
+    def score(self, features):
+        scores = super().score(features).scores
+        return Prediction(scores, torch.full_like(scores, features.shape[1]))
+
+
+class CountsQueries(ProtoNet):
+    def fit(self, features, targets):
+        return CountingHead(super().fit(features, targets).prototypes)
+
+
 class UnderstatesKept(SparseDKT):
     def fit(self, features, targets):
         head = super().fit(features, targets)
@@ -122,6 +139,8 @@ FAULTS = [
     ("save-and-load", UnregisteredProjection, "parameter or a buffer"),
     ("same-seed", OwnChance, "torch alone"),
     ("kept-items", Hoards, "store 30 support items"),
+    ("kept-items", HoardsAcrossTasks, "store 30 support items"),
+    ("query-independence", CountsQueries, "other queries"),
     ("kept-items", UnderstatesKept, "does not mark"),
     ("kept-items", UnderstatesEachHead, "using only `kept` moved"),
 ]
