@@ -54,7 +54,7 @@ class Experiment:
             self._try_support_size()
 
     def _try_support_size(self) -> None:
-        """Only a strategy knows whether it forms the kernel matrix; let it refuse before training."""
+        """Let a strategy that forms the whole kernel matrix refuse before any training."""
         method, config = as_tested(self.method, self.config), self.config
         if isinstance(method, FeatureMethod):
             labels = (

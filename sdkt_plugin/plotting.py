@@ -89,7 +89,7 @@ def plot_calibration(path: Path, results: Mapping[str, Result]) -> None:
                 *zip(*result.curves["coverage"], strict=True), marker=marker, markersize=4
             )
         reliability.set(title="Reliability", xlabel="stated probability", ylabel="accuracy")
-        reliability.legend(frameon=False, fontsize="small")
+        coverage.legend(*reliability.get_legend_handles_labels(), frameon=False, fontsize="small")
         coverage.set(title="Declining the least sure", xlabel="share answered", ylabel="accuracy")
 
 

@@ -134,7 +134,10 @@ class Format:
     def read_tensors(self, path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
         from safetensors import SafetensorError, safe_open
 
-        with self._reading(path, ValueError, SafetensorError), safe_open(path, framework="pt") as stored:
+        with (
+            self._reading(path, ValueError, SafetensorError),
+            safe_open(path, framework="pt") as stored,
+        ):
             metadata = stored.metadata() or {}
             header = metadata.get("sdkt", "{}")
             content = self._unstamp(path, json.loads(header))

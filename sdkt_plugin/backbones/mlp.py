@@ -26,7 +26,7 @@ class MLP(Backbone):
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1:].numel() != math.prod(self.input_shape):
             raise SdktError(
-                f"this mlp takes inputs of shape {self.input_shape}, not {tuple(inputs.shape[1:])}; "
+                f"this mlp takes the shape {self.input_shape}, not {tuple(inputs.shape[1:])}; "
                 "train it on data of that shape"
             )
         return self.layers(inputs)

@@ -55,7 +55,7 @@ def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any
     later |= parse_assignments(assignments or [])
 
     def not_overridden(values: dict[str, Any]) -> dict[str, Any]:
-        """A later `noise` also replaces the file's `dkt.noise`, which would otherwise outrank it."""
+        """A later `noise` also replaces the file's `dkt.noise`, which would outrank it."""
         return {
             key: not_overridden(value) if isinstance(value, dict) else value
             for key, value in values.items()

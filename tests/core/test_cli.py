@@ -39,7 +39,8 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
 
 
 def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
-    text = "\ufeffmethod: [protonet]\r\nsteps: 0\r\nprotonet: {shots: 2}\r\nways: 3\r\nepisodes: 9\r\nlr: 1e-2\r\n"
+    text = "\ufeffmethod: [protonet]\r\nsteps: 0\r\nprotonet: {shots: 2}\r\n"
+    text += "ways: 3\r\nepisodes: 9\r\nlr: 1e-2\r\n"
     (tmp_path / "run.yaml").write_bytes(text.encode())
     flags = ["--shots", 3, "--ways", 3, "--set", "ways=2", "--no-tracking"]
     finished = sdkt("run", "--config", "run.yaml", *flags)
