@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint install
+.PHONY: run test lint install gpu
 
 run: $(READY)
 	$(BIN)/sdkt run $(ARGS)
@@ -23,3 +23,9 @@ $(READY): setup.cfg pyproject.toml
 	@# torchmeta pins torch below 1.10, which it does not need.
 	$(BIN)/pip install --quiet --no-deps torchmeta==1.8.0
 	touch $@
+
+# On a machine with a GPU: its tests, then its benchmarks (docs/speed.md).
+gpu: $(READY)
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/solver.py $(if $(FEATURES),--features $(FEATURES)) gpu
+	$(if $(RUN),$(BIN)/python benchmarks/loop.py --device cuda $(RUN))
