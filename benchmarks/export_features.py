@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from sdkt_plugin import evaluating
-from sdkt_plugin.experiment import open_tester
+from sdkt_plugin.engine.experiment import open_tester
 
 
 def main(run_dir: Path, folder: Path) -> None:

@@ -15,8 +15,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sdkt_plugin import Protocol, SharedRVM, configure, load_run
-from sdkt_plugin.evaluation import Evaluator
-from sdkt_plugin.experiment import Experiment, open_tester
+from sdkt_plugin.engine.evaluation import Evaluator
+from sdkt_plugin.engine.experiment import Experiment, open_tester
 from sdkt_plugin.kernels import Cosine
 
 ROUNDS = 40

@@ -19,13 +19,13 @@ import torch
 from PIL import Image
 
 from sdkt_plugin import ClassSplit, Protocol
-from sdkt_plugin.assembly import build_backbone
-from sdkt_plugin.classifier.heads import fit_balanced, fit_full_gp, sparse_strategy
-from sdkt_plugin.classifier.validation import make_folds, out_of_fold
-from sdkt_plugin.data.miniimagenet import MiniImageNet
-from sdkt_plugin.features import FrozenFeatureSplit
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
+from sdkt_plugin.engine.assembly import build_backbone
+from sdkt_plugin.engine.features import FrozenFeatureSplit
+from sdkt_plugin.fitting.folds import make_folds, out_of_fold
+from sdkt_plugin.fitting.heads import fit_balanced, fit_full_gp, sparse_strategy
 from sdkt_plugin.kernels import Cosine
-from sdkt_plugin.metrics import classification, interval95
+from sdkt_plugin.records.metrics import classification, interval95
 
 IMAGES_A_CLASS = 200
 WAYS, LABELLED = 5, 100

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.utils.data import Sampler
 
 from sdkt_plugin import registry
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.head import Head
+from sdkt_plugin.api.head import Head
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.kernels import Cosine
 
 __all__ = ["StrategyClassifier", "TaskSampler"]

@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from torch import Tensor
 
 from sdkt_plugin import registry
-from sdkt_plugin.classifier.heads import fit_balanced, sparse_strategy
-from sdkt_plugin.classifier.validation import calibrated, make_folds
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.kernel_head import KernelHead
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.fitting.folds import calibrated, make_folds
+from sdkt_plugin.fitting.heads import fit_balanced, sparse_strategy
 from sdkt_plugin.strategies.relevance import SharedRVM
 
 Floats = NDArray[np.float64]

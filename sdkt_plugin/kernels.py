@@ -13,7 +13,7 @@ from linear_operator import to_dense
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 Design = Tensor | tuple[Tensor, Tensor]
 """A kernel matrix `(tasks, n, n)`, or two factors whose product `left @ right.mT` it is."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.base.errors import SdktError, suggest
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Registry:
         return " and ".join(sorted(e.dist.name if e.dist else e.value for e in self._entries[name]))
 
 
-methods = Registry("method", "sdkt.methods", "sdkt_plugin.method:Method")
-strategies = Registry("strategy", "sdkt.strategies", "sdkt_plugin.strategies.strategy:Strategy")
-datasets = Registry("dataset", "sdkt.datasets", "sdkt_plugin.data.dataset:Dataset")
-backbones = Registry("backbone", "sdkt.backbones", "sdkt_plugin.backbones.backbone:Backbone")
+methods = Registry("method", "sdkt.methods", "sdkt_plugin.api.method:Method")
+strategies = Registry("strategy", "sdkt.strategies", "sdkt_plugin.api.strategy:Strategy")
+datasets = Registry("dataset", "sdkt.datasets", "sdkt_plugin.api.dataset:Dataset")
+backbones = Registry("backbone", "sdkt.backbones", "sdkt_plugin.api.backbone:Backbone")
 kernels = Registry("kernel", "sdkt.kernels", "gpytorch.kernels:Kernel")
 
 ALL = (methods, strategies, datasets, backbones, kernels)

@@ -136,8 +136,8 @@ def silent_port():
 @pytest.fixture(scope="session")
 def make_result():
     """A result with a given accuracy and number of vectors, for tests of what reads results."""
-    from sdkt_plugin.config import RunConfig
-    from sdkt_plugin.result import Result
+    from sdkt_plugin.config.run_config import RunConfig
+    from sdkt_plugin.records.result import Result
 
     def make(accuracy, vectors, config=(), **changes):
         config = RunConfig(**dict(config)).to_dict()

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor, nn
 
-from sdkt_plugin.backbones.backbone import Backbone
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.api.backbone import Backbone
+from sdkt_plugin.base.errors import SdktError
 
 
 class MLP(Backbone):

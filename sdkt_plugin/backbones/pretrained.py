@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from sdkt_plugin.backbones.backbone import ImageBackbone
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.api.backbone import ImageBackbone
+from sdkt_plugin.base.errors import SdktError
 
 Finetune = Literal["frozen", "projection", "full"]
 

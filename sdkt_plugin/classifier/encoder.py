@@ -12,13 +12,13 @@ from PIL import Image
 from torch import Tensor
 
 from sdkt_plugin import registry
-from sdkt_plugin.assembly import build_backbone, resolve_device
+from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
-from sdkt_plugin.config import RunConfig, is_pretrained
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.data.images import to_square
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.method import Method, Problem
-from sdkt_plugin.runs import describe_method, load_run, rebuild_method
+from sdkt_plugin.engine.assembly import build_backbone, resolve_device
+from sdkt_plugin.engine.runs import describe_method, load_run, rebuild_method
 from sdkt_plugin.strategies.gp import ExactGP
 
 T = TypeVar("T")

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import track
 from sdkt_plugin.classifier.encoder import Encoder
 from sdkt_plugin.data.images import find_images, read_images
-from sdkt_plugin.errors import SdktError
 from sdkt_plugin.explain.report import Panel, Report
 from sdkt_plugin.explain.thumbnails import thumbnail
 from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN, Item, Judge, Verdict
-from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.progress import track
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sdkt_plugin.calibration import Calibration
+from sdkt_plugin.api.calibration import Calibration
+from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import Format
 from sdkt_plugin.classifier.encoder import Encoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
-from sdkt_plugin.errors import SdktError
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.kernels import centred
-from sdkt_plugin.storage import Format
 
 MODEL = Format("sdkt-model", 1)
 

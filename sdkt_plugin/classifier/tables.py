@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sdkt_plugin.csv_file import write_rows
+from sdkt_plugin.base.csv_file import write_rows
 from sdkt_plugin.explain.verdicts import Verdict
-from sdkt_plugin.result_table import number
+from sdkt_plugin.reports.result_table import number
 
 Table = tuple[list[str], list[list[str]]]
 

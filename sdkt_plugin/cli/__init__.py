@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from sdkt_plugin import __version__
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.cli import benchmark, compare, data, explain, images, listing, studies, sweep, sync
 from sdkt_plugin.cli.output import printable
-from sdkt_plugin.errors import SdktError, SdktWarning
 
 app = typer.Typer(
     name="sdkt",

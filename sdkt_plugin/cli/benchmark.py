@@ -38,8 +38,8 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Meta-train, meta-test, log, and print accuracy against support vectors."""
-    from sdkt_plugin.config import configure_each
-    from sdkt_plugin.experiment import run_all
+    from sdkt_plugin.config.run_config import configure_each
+    from sdkt_plugin.engine.experiment import run_all
     from sdkt_plugin.tracking import Tracker
 
     flags = options.config_flags(context) | {"method": methods or None}
@@ -72,7 +72,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Test a trained run again: under another strategy, protocol or dataset."""
-    from sdkt_plugin import experiment
+    from sdkt_plugin.engine import experiment
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
     changes = options.gather(config_file, assignments, **options.config_flags(context))

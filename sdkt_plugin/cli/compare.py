@@ -9,7 +9,7 @@ from sdkt_plugin.cli import options
 from sdkt_plugin.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from sdkt_plugin.comparison.front import Comparison
+    from sdkt_plugin.reports.front import Comparison
 
 app = typer.Typer()
 
@@ -35,9 +35,9 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Accuracy against support vectors across MLflow runs: tables, Pareto fronts and plots."""
-    from sdkt_plugin.comparison.logged import compare_experiment
-    from sdkt_plugin.comparison.report import write_comparisons
-    from sdkt_plugin.comparison.table import FORMATS, records
+    from sdkt_plugin.reports.files import write_comparisons
+    from sdkt_plugin.reports.table import FORMATS, records
+    from sdkt_plugin.tracking.compare import compare_experiment
     from sdkt_plugin.tracking.tracker import locate
 
     comparisons = compare_experiment(locate(tracking_uri, out, experiment), parent)
@@ -54,7 +54,7 @@ def compare(
 
 
 def print_comparison(comparison: "Comparison", at_most_vectors: int | None = None) -> None:
-    from sdkt_plugin.comparison.table import TEXT_COLUMNS, comparison_table, one_line
+    from sdkt_plugin.reports.table import TEXT_COLUMNS, comparison_table, one_line
 
     print_table(*comparison_table(comparison), one_line(comparison.title), TEXT_COLUMNS)
     if at_most_vectors:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli.options import DataRoot, Json
-from sdkt_plugin.errors import SdktError
 
 app = typer.Typer(help="Get datasets ready for use.")
 
@@ -30,7 +30,7 @@ def prepare(
 ) -> None:
     """Download a dataset, or convert the copy that you have, into torchmeta's layout."""
     from sdkt_plugin import registry
-    from sdkt_plugin.storage import default_data_root
+    from sdkt_plugin.base.storage import default_data_root
 
     if more_sources and not sources:
         raise SdktError(f"{more_sources[0]} follows the dataset's name; put --from before it")

@@ -45,7 +45,7 @@ def explain(
     """Write the HTML report and the figures of one test episode."""
     from sdkt_plugin.explain.episode import explain_episode
     from sdkt_plugin.explain.publishing import log_report, new_folder, panel_table, write_report
-    from sdkt_plugin.run_folder import RunFolder
+    from sdkt_plugin.records.run_folder import RunFolder
 
     changes = options.gather(config_file, assignments, **options.config_flags(context))
     changes.pop("episodes", None)  # Here that flag counts the episodes of the faithfulness test.

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import require_writable
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.output import print_json, print_table
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.storage import require_writable
 
 app = typer.Typer()
 
@@ -86,10 +86,10 @@ def predict(
         if file.resolve() in {path.resolve() for path in (model, *paths)}:
             raise SdktError(f"{file} is also an input; write to another file")
         require_writable(file)
+    from sdkt_plugin.base.progress import notice
     from sdkt_plugin.classifier import load_classifier, tables
     from sdkt_plugin.explain.report import write_html
     from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN
-    from sdkt_plugin.progress import notice
 
     classifier = load_classifier(model, device or "auto")
     evidence = min(EVIDENCE_SHOWN if evidence is None else evidence, len(classifier.kept))

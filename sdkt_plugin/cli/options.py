@@ -40,8 +40,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 def config_flags(context: Context) -> dict[str, Any]:
     """Those of a command's flags that are keys of the run config, and were given."""
-    from sdkt_plugin.config import RunConfig
-    from sdkt_plugin.settings import field_names
+    from sdkt_plugin.base.settings import field_names
+    from sdkt_plugin.config.run_config import RunConfig
 
     given = {name: context.params.get(name) for name in field_names(RunConfig)}
     return {name: value for name, value in given.items() if value is not False}
@@ -49,7 +49,7 @@ def config_flags(context: Context) -> dict[str, Any]:
 
 def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """All the values that the user gave: the file, then the flags over it, then `--set`."""
-    from sdkt_plugin.config_file import parse_assignments, read_yaml
+    from sdkt_plugin.config.files import parse_assignments, read_yaml
 
     later = {name: value for name, value in flags.items() if value is not None}
     later |= parse_assignments(assignments or [])
@@ -67,7 +67,7 @@ def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any
 
 def tracker_beside(run_dir: Path, uri: str | None, no_tracking: bool) -> "Tracker":
     """The tracker of a command on a run folder, whose default store lies beside that folder."""
-    from sdkt_plugin.run_folder import RunFolder
+    from sdkt_plugin.records.run_folder import RunFolder
     from sdkt_plugin.tracking import Tracker
 
     folder = RunFolder(run_dir)

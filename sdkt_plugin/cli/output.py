@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sdkt_plugin.result import Result
+    from sdkt_plugin.records.result import Result
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -43,7 +43,7 @@ def print_results(results: Sequence["Result"], as_json: bool) -> None:
     if as_json:
         print_json({"results": [result.summary() for result in results]})
         return
-    from sdkt_plugin.result_table import by_protocol, result_table
+    from sdkt_plugin.reports.result_table import by_protocol, result_table
 
     for title, group in by_protocol(results).items():
         print_table(*result_table(group), title=title)

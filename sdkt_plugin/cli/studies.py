@@ -39,8 +39,8 @@ def frontier(
     as_json: options.Json = False,
 ) -> None:
     """Trace accuracy against support vectors for a trained run."""
-    from sdkt_plugin.frontier import trace_frontier
-    from sdkt_plugin.result_table import by_protocol, result_table
+    from sdkt_plugin.reports.result_table import by_protocol, result_table
+    from sdkt_plugin.studies.frontier import trace_frontier
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
     changes = options.gather(config_file, assignments, **options.config_flags(context))
@@ -88,9 +88,9 @@ def reproduce(
     as_json: options.Json = False,
 ) -> None:
     """Run a table of the paper, or go on with it, and print ours beside theirs."""
-    from sdkt_plugin import reproduction
-    from sdkt_plugin.experiment import run_all
-    from sdkt_plugin.progress import notice
+    from sdkt_plugin.base.progress import notice
+    from sdkt_plugin.engine.experiment import run_all
+    from sdkt_plugin.studies import reproduction
     from sdkt_plugin.tracking import Tracker
 
     values = options.gather(config_file, assignments, **options.config_flags(context))

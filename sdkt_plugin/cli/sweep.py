@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.compare import AtMostVectors, print_comparison
 from sdkt_plugin.cli.output import print_json
-from sdkt_plugin.errors import SdktError
 
 if TYPE_CHECKING:
     from sdkt_plugin.sweep import Outcome

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.output import print_json, print_table
-from sdkt_plugin.errors import SdktError
 
 app = typer.Typer()
 

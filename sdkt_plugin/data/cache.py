@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
-from sdkt_plugin.data.dataset import ClassSplit
-from sdkt_plugin.errors import SdktError, SdktWarning
-from sdkt_plugin.progress import notice
-from sdkt_plugin.storage import Format, atomic_path, cache_dir, fingerprint, unwritable
+from sdkt_plugin.api.dataset import ClassSplit
+from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.storage import Format, atomic_path, cache_dir, fingerprint, unwritable
 
 _FORMAT = Format("sdkt-decoded-split", 1)
 

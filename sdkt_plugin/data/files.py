@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-from sdkt_plugin.data.dataset import SplitName
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.api.dataset import SplitName
+from sdkt_plugin.base.errors import SdktError
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 

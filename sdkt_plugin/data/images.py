@@ -11,8 +11,8 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.data.files import find_files
-from sdkt_plugin.errors import SdktError, SdktWarning
 
 MAX_PIXELS = 120_000_000
 

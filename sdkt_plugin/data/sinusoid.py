@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from sdkt_plugin.data.dataset import Dataset, Protocol, Split, SplitName
+from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
+from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
-from sdkt_plugin.episode import Episode
-from sdkt_plugin.errors import SdktError
 
 NOISE_STD = 0.1
 

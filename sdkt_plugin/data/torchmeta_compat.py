@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import h5py
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 _REMOVED_FROM_TORCHVISION = ("_get_confirm_token", "_save_response_content")
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sdkt_plugin import registry
-from sdkt_plugin.config import RunConfig, reconfigure
-from sdkt_plugin.errors import SdktError, suggest
-from sdkt_plugin.experiment import open_tester
-from sdkt_plugin.settings import field_names
-from sdkt_plugin.tester import Tester
+from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.settings import field_names
+from sdkt_plugin.config.run_config import RunConfig, reconfigure
+from sdkt_plugin.engine.experiment import open_tester
+from sdkt_plugin.engine.tester import Tester
 
 DEFAULT_STRATEGIES = ("rvm-shared", "gp", "svm")
 

@@ -7,24 +7,24 @@ from typing import Any
 
 from torch import Tensor
 
-from sdkt_plugin.config import RunConfig
-from sdkt_plugin.data.dataset import ClassSplit
-from sdkt_plugin.episode import Episode
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.api.dataset import ClassSplit
+from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.api.head import Head
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.method import FeatureMethod
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.modes import evaluating
+from sdkt_plugin.base.progress import track
+from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.engine.features import FeatureSplit
+from sdkt_plugin.engine.tester import Tester
 from sdkt_plugin.explain.contenders import choose_contenders
 from sdkt_plugin.explain.faithfulness import Faithfulness, measure_faithfulness
-from sdkt_plugin.explain.leave_one_out import leave_one_out
 from sdkt_plugin.explain.report import Doubt, Panel, Report
 from sdkt_plugin.explain.thumbnails import tensor_thumbnail
 from sdkt_plugin.explain.verdicts import Item, Judge
-from sdkt_plugin.features import FeatureSplit
-from sdkt_plugin.head import Head
-from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.method import FeatureMethod
-from sdkt_plugin.modes import evaluating
-from sdkt_plugin.progress import track
+from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.strategies.gp import ExactGP
-from sdkt_plugin.tester import Tester
 
 
 def explain_episode(

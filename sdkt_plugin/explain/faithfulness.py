@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sdkt_plugin.head import Head, Prediction
-from sdkt_plugin.metrics import interval95
+from sdkt_plugin.api.head import Head, Prediction
+from sdkt_plugin.records.metrics import interval95
 
 
 @dataclass(frozen=True)

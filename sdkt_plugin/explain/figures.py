@@ -11,7 +11,7 @@ from PIL import Image
 
 from sdkt_plugin.explain.report import Panel, Report, percent, signed
 from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN, Item, Verdict
-from sdkt_plugin.plotting import figure
+from sdkt_plugin.reports.plotting import figure
 
 # The Okabe-Ito colours. Each goes with a sign or a kind of line, and never stands alone.
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#555555"

@@ -3,11 +3,11 @@
 from itertools import count
 from pathlib import Path
 
+from sdkt_plugin.base.storage import unwritable
 from sdkt_plugin.explain.figures import write_figures
 from sdkt_plugin.explain.report import Report, write_html
-from sdkt_plugin.result_table import number
-from sdkt_plugin.run_folder import RunFolder
-from sdkt_plugin.storage import unwritable
+from sdkt_plugin.records.run_folder import RunFolder
+from sdkt_plugin.reports.result_table import number
 from sdkt_plugin.tracking import Tracker
 
 

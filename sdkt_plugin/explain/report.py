@@ -8,9 +8,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sdkt_plugin.base.storage import atomic_path
 from sdkt_plugin.explain.faithfulness import Faithfulness
 from sdkt_plugin.explain.verdicts import UNSURE_BELOW, Item, Verdict
-from sdkt_plugin.storage import atomic_path
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sdkt_plugin.episode import class_scores
-from sdkt_plugin.head import Head
-from sdkt_plugin.kernel_head import KernelHead
+from sdkt_plugin.api.episode import class_scores
+from sdkt_plugin.api.head import Head
+from sdkt_plugin.api.kernel_head import KernelHead
 
 UNSURE_BELOW = 0.8
 EVIDENCE_SHOWN = 6

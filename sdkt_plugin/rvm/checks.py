@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm.design import Design, factors_of, shape_of
 
 MAX_ENTRIES = 2**28  # of any one matrix of one task: 16,384 squared, or 2 GiB

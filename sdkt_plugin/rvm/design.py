@@ -5,7 +5,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from sdkt_plugin.rvm.problem import CONSTANT_COLUMN
+# A column that centring shrinks to this share of its squared norm holds only rounding error.
+CONSTANT_COLUMN = 1e-12
 
 # (tasks, n, p), or left (tasks, n, d) and right (tasks, p, d), which stand for left @ right.mT.
 Design: TypeAlias = Tensor | tuple[Tensor, Tensor]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm import checks
 from sdkt_plugin.rvm.design import Design, column_means, detached, take_columns
 from sdkt_plugin.rvm.fit import Fit, kept_first
-from sdkt_plugin.rvm.problem import Problem
+from sdkt_plugin.rvm.problem import Regressions
 
 # On a GPU, carrying this many columns along is cheaper than asking the device how many are kept.
 MAX_UNCOUNTED_COLUMNS = 1024
@@ -189,9 +189,11 @@ class Optimum(NamedTuple):
     steps: Tensor
 
 
-def fit_optimum(problem: Problem, norms: Tensor, optimum: Optimum, width: int, backend: str) -> Fit:
+def fit_optimum(
+    problem: Regressions, norms: Tensor, optimum: Optimum, width: int, backend: str
+) -> Fit:
     """The `Fit` at an optimum. A task with a norm that is not finite gets NaN as its evidence."""
-    design, targets, intercept, observations = problem
+    design, targets, intercept, observations = problem[:4]
     ridge, noise = optimum.ridge, optimum.noise
     alpha = torch.where(ridge == torch.inf, ridge, ridge * norms[:, None] ** 2 / noise[..., None])
     fit = fit_at(design, targets, alpha, noise, intercept, width)

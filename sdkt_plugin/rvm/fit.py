@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm.checks import check_design
 from sdkt_plugin.rvm.design import Design, shape_of, take_columns, take_rows
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm import checks
+from sdkt_plugin.rvm.convergence import counted
 from sdkt_plugin.rvm.design import Design, detached, formed, shape_of, standardise
 from sdkt_plugin.rvm.evidence import Optimum, factorise, fit_optimum, largest_model
 from sdkt_plugin.rvm.fit import Fit, concatenate
-from sdkt_plugin.rvm.problem import MIN_RIDGE, NOISE_FLOOR, Problem
+from sdkt_plugin.rvm.problem import MIN_RIDGE, NOISE_FLOOR, Regressions
 
 # A column whose alpha is heading for infinity is pruned once the data determine less than this
 # share of its weight. Waiting for alpha to overflow would take thousands of iterations.
@@ -47,21 +48,23 @@ def solve_fixed_point(
     for task in (slice(start, start + 1) for start in range(tasks)):
         matrix, wanted = formed(detached(design, task)), targets.detach()[task]
         unit, centred, norms = standardise(matrix, wanted, intercept)
-        problem = Problem(unit, centred, False, rows - intercept)
+        problem = Regressions(unit, centred, False, rows - intercept)
         optimum = _iterate(problem, noise, learn_noise, tol, max_iter)
-        original = Problem(matrix, wanted, intercept, problem.observations)
+        original = Regressions(matrix, wanted, intercept, problem.observations)
         fits.append(
             fit_optimum(original, norms, optimum, largest_model(optimum.ridge), "reference")
         )
     fit = concatenate(fits)
     if not fit.log_evidence.isfinite().all():
         raise SdktError("the design or the targets are too large to square; scale them down")
-    return replace(fit, backend="fixed-point")
+    return counted(replace(fit, backend="fixed-point"))
 
 
-def _iterate(problem: Problem, start: float, learn_noise: bool, tol: float, limit: int) -> Optimum:
+def _iterate(
+    problem: Regressions, start: float, learn_noise: bool, tol: float, limit: int
+) -> Optimum:
     """Run all outputs of a problem with unit columns side by side, each until it has converged."""
-    unit, targets, _, observations = problem
+    unit, targets, observations = formed(problem.design), problem.targets, problem.observations
     energy = targets.square().sum(1)
     noise = torch.full_like(energy, start)
     floor = NOISE_FLOOR * torch.where(energy > 0, energy / max(observations, 1), start)

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from sdkt_plugin.rvm.design import Design
+
 # The Numba back end packs a column's index into the last bits of a float.
 MAX_COLUMNS = 2**22
-# A column that centring shrinks to this share of its squared norm holds only rounding error.
-CONSTANT_COLUMN = 1e-12
 # A unit column of lower sparsity lies in the model's span, as far as float64 can tell.
 MIN_SPARSITY = 1e-10
 # Keeps the posterior precision positive definite, however small the noise is.
 MIN_RIDGE = 1e-12
+# The ridge of a pinned column that the evidence would weaken further, or delete.
+MAX_PINNED_RIDGE = 1e4
 # Once Sigma, in units of the noise, is this large, products with it need iterative refinement.
 ILL_CONDITIONED = 1e4
 # The q^2 / s below which a column is irrelevant. It is 1 in theory, where the ridge has a pole.
@@ -33,13 +35,23 @@ NOISE_FLOOR = 1e-4
 NOISE_WARM_UP = 100
 
 
-class Problem(NamedTuple):
-    """A batch of regressions with a formed design."""
+class Start(NamedTuple):
+    """The model that a search goes on from. A group is the outputs that share it: one, or all."""
 
-    design: Tensor  # (tasks, rows, p)
+    alpha: Tensor  # (tasks, groups, p), for the unscaled columns; inf outside the model
+    noise: Tensor  # (tasks, groups)
+
+
+class Regressions(NamedTuple):
+    """A batch of problems, and where their search starts and may go."""
+
+    design: Design  # (tasks, rows, p)
     targets: Tensor  # (tasks, rows, outputs)
     intercept: bool  # whether the columns and the targets are still to be centred
     observations: int  # the dimension of the Gaussian in Eq. 7; an intercept uses up one
+    start: Start | None = None  # within the budget, and without barred columns
+    keep: Tensor | None = None  # (tasks, p): columns that stay in the model, and count in its size
+    forbid: Tensor | None = None  # (tasks, p): columns that never enter it
 
 
 class Settings(NamedTuple):
@@ -52,6 +64,7 @@ class Settings(NamedTuple):
     budget: int
     tol: float
     max_iter: int
+    check: bool  # whether the host may wait for the device
 
 
 class TooLargeError(Exception):

@@ -1,28 +1,15 @@
-"""`solve`: check the input, choose a back end, and feed it chunks of tasks in the best form."""
+"""`solve`: check the input, and hand it to a back end."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from importlib.util import find_spec
 
-import torch
 from torch import Tensor
 
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.rvm import checks, reference
-from sdkt_plugin.rvm.design import Design, compress, detached, factors_of, formed, shape_of
-from sdkt_plugin.rvm.evidence import with_intercept
-from sdkt_plugin.rvm.fit import Fit, concatenate
-from sdkt_plugin.rvm.problem import MAX_COLUMNS, Problem, Settings, TooLargeError
-
-BACKENDS = ("auto", "reference", "numba", "triton")
-# The float64 entries that a chunk of tasks may take in any one of its temporaries.
-CPU_CHUNK_ENTRIES = 2**22
-GPU_CHUNK_ENTRIES = 2**26
-# A GPU multiplies far faster than it factorises, so there a design is formed up to this many rows.
-GPU_MAX_FORMED_ROWS = 4096
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.rvm import backends, checks
+from sdkt_plugin.rvm.convergence import counted
+from sdkt_plugin.rvm.design import Design, shape_of
+from sdkt_plugin.rvm.fit import Fit
+from sdkt_plugin.rvm.problem import MAX_COLUMNS, Regressions, Settings
 
 
 def solve(
@@ -88,76 +75,12 @@ def solve(
         budget=budget,
         tol=checks.positive(tol, "tol"),
         max_iter=checks.count(max_iter, "max_iter", minimum=0),
+        check=bool(check),
     )
-    fit = _run(_resolve(backend, targets.device), design, targets, bool(intercept), settings, check)
+    problem = Regressions(design, targets, bool(intercept), targets.shape[1] - bool(intercept))
+    fit = backends.run(backend, problem, settings)
     # Every back end marks bad input with NaN evidence, which spares good input a pass over it.
     if check and not math.isfinite(fit.log_evidence.sum()):
         checks.require_finite(design, targets)
         raise SdktError("the design or the targets are too large to square; scale them down")
-    return fit
-
-
-def _resolve(backend: str, device: torch.device) -> str:
-    if backend not in BACKENDS:
-        raise SdktError(f"unknown backend {backend!r}; choose from {', '.join(BACKENDS)}")
-    if backend == "auto":
-        return "triton" if device.type == "cuda" and find_spec("triton") else "numba"
-    if backend == "triton" and not find_spec("triton"):
-        raise SdktError("backend 'triton' needs Triton; run `pip install triton` or use 'auto'")
-    return backend
-
-
-def _run(
-    backend: str, design: Design, targets: Tensor, intercept: bool, settings: Settings, check: bool
-) -> Fit:
-    # Numba and Triton are slow to import, and Triton may be absent.
-    if backend == "reference":
-        return _in_chunks(reference.run, design, targets, intercept, settings)
-    if backend == "triton":
-        from sdkt_plugin.rvm import triton_backend
-
-        run = partial(triton_backend.run, check=check)
-        scratch = triton_backend.scratch_entries(shape_of(design)[2], targets.shape[2])
-        with suppress(TooLargeError):
-            return _in_chunks(run, design, targets, intercept, settings, scratch)
-    from sdkt_plugin.rvm import numba_backend
-
-    if isinstance(design, Tensor) and numba_backend.reads_in_place(design):
-        _, rows, columns = design.shape
-        checks.require_room(rows, columns, "a design")
-        return numba_backend.run(Problem(design, targets, intercept, rows - intercept), settings)
-    return _in_chunks(numba_backend.run, design, targets, intercept, settings)
-
-
-def _in_chunks(
-    run: Callable[[Problem, Settings], Fit],
-    design: Design,
-    targets: Tensor,
-    intercept: bool,
-    settings: Settings,
-    scratch: int = 0,
-) -> Fit:
-    """Run a back end that needs ``scratch`` entries a task on as many tasks at a time as fit."""
-    tasks, rows, columns = shape_of(design)
-    on_cpu = targets.device.type == "cpu"
-    factors = factors_of(design)
-    rank = factors[0].shape[2] + targets.shape[2] if len(factors) == 2 else 0
-    compressed = 0 < 2 * rank < rows and (on_cpu or rows > GPU_MAX_FORMED_ROWS)
-    formed_rows = rank if compressed else rows
-    checks.require_room(formed_rows, columns, "a design")
-    entries = max(formed_rows * columns, max(rows, columns) * rank, scratch)
-    size = max((CPU_CHUNK_ENTRIES if on_cpu else GPU_CHUNK_ENTRIES) // entries, 1)
-
-    fits, observations = [], rows - intercept
-    for start in range(0, tasks, size):
-        chunk = slice(start, start + size)
-        part, wanted = detached(design, chunk), targets.detach()[chunk]
-        if compressed and not isinstance(part, Tensor):
-            fit = run(Problem(*compress(*part, wanted, intercept), False, observations), settings)
-            if intercept:
-                fit = replace(fit, log_evidence=fit.log_evidence - 0.5 * math.log(rows))
-                fit = with_intercept(fit, part, wanted)
-        else:
-            fit = run(Problem(formed(part), wanted, intercept, observations), settings)
-        fits.append(fit)
-    return concatenate(fits)
+    return counted(fit)

@@ -8,9 +8,9 @@ import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
-from sdkt_plugin.kernel_head import KernelHead, Uncertainty
-from sdkt_plugin.settings import PositiveFloat
-from sdkt_plugin.strategies.strategy import KernelStrategy, Support
+from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.base.settings import PositiveFloat
 
 
 class ExactGP(KernelStrategy):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin import rvm
-from sdkt_plugin.kernel_head import KernelHead
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from sdkt_plugin.kernels import Design
-from sdkt_plugin.settings import NonNegativeFloat, PositiveFloat, PositiveInt
-from sdkt_plugin.strategies.strategy import KernelStrategy, Support
 
 _SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "backend")
 

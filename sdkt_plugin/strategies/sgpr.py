@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.settings import PositiveFloat, PositiveInt
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.base.settings import PositiveFloat, PositiveInt
 from sdkt_plugin.strategies.gp import ExactGP
-from sdkt_plugin.strategies.strategy import Support
 
 # An item whose variance the chosen ones explain up to this share would only add rounding error.
 _EXPLAINED = 1e-7

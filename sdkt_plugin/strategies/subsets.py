@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin import rvm
-from sdkt_plugin.kernel_head import KernelHead, Uncertainty
-from sdkt_plugin.settings import NonNegativeInt, PositiveInt
-from sdkt_plugin.strategies.strategy import KernelStrategy, Support
+from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt
 
 _MIN_NOISE = 1e-6
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from sdkt_plugin.kernel_head import KernelHead
-from sdkt_plugin.settings import PositiveFloat
-from sdkt_plugin.strategies.strategy import KernelStrategy, Support, positions_of
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
+from sdkt_plugin.base.settings import PositiveFloat
 
 # A dual above this share of the largest marks a support vector.
 _SUPPORT_THRESHOLD = 1e-3

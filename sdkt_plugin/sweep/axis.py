@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sdkt_plugin.errors import SdktError, suggest
+from sdkt_plugin.base.errors import SdktError, suggest
 
 KINDS = ("grid", "choice", "uniform", "loguniform")
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from pyarrow import ArrowException, fs
 
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.run_folder import RunFolder
-from sdkt_plugin.storage import atomic_path, cache_dir
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import atomic_path, cache_dir
+from sdkt_plugin.records.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sdkt_plugin.config import RunConfig
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.progress import notice
-from sdkt_plugin.settings import validate
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.settings import validate
+from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.sweep import ray_setup
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.coordinator import Coordinator

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sdkt_plugin.comparison.front import assignments
-from sdkt_plugin.progress import notice
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.reports.front import assignments
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.folder import SweepFolder, SweepState
 from sdkt_plugin.sweep.outcome import front

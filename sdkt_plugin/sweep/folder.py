@@ -9,12 +9,12 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.progress import notice
-from sdkt_plugin.result import Result
-from sdkt_plugin.run_folder import RunFolder
-from sdkt_plugin.settings import validate
-from sdkt_plugin.storage import Format
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.settings import validate
+from sdkt_plugin.base.storage import Format
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.sweep.spec import SweepSpec
 from sdkt_plugin.sweep.trial import Trial
 from sdkt_plugin.tracking.record import Status

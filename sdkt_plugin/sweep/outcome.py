@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdkt_plugin.comparison.front import Comparison, Entry, compare
+from sdkt_plugin.reports.front import Comparison, Entry, compare
 from sdkt_plugin.sweep.folder import SweepFolder, SweepState
 from sdkt_plugin.sweep.trial import Trial
 

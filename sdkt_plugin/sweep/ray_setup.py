@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 # Despite its name, "0" keeps Ray on loopback on every system. It is read on import.
 _CLUSTER_MODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"

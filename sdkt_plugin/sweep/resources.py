@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.sweep.spec import Request
 
 # Episodes are small, so that one trial leaves most of a GPU idle.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from sdkt_plugin.comparison.report import write_comparisons
-from sdkt_plugin.config import RunConfig
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.progress import notice
-from sdkt_plugin.run_folder import RunFolder, installed_versions
-from sdkt_plugin.runs import load_run
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.engine.runs import load_run
+from sdkt_plugin.records.run_folder import RunFolder, installed_versions
+from sdkt_plugin.reports.files import write_comparisons
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.cluster import Cluster
 from sdkt_plugin.sweep.coordinator import Coordinator

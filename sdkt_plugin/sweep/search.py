@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from sdkt_plugin.comparison.front import tradeoff
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.storage import fingerprint
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.reports.front import tradeoff
 from sdkt_plugin.sweep.axis import Axis
 from sdkt_plugin.sweep.space import Cell, Space
 from sdkt_plugin.sweep.trial import TRAINED, Trial, trial_name

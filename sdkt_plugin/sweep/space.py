@@ -6,9 +6,9 @@ from itertools import chain, product, zip_longest
 from typing import Any
 
 from sdkt_plugin import registry
-from sdkt_plugin.config import DEFAULT_METHOD, RunConfig, configure, reconfigure
-from sdkt_plugin.errors import SdktError, suggest
-from sdkt_plugin.settings import field_names
+from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.settings import field_names
+from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig, configure, reconfigure
 from sdkt_plugin.sweep.axis import Axis
 from sdkt_plugin.sweep.spec import SweepSpec, located
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from sdkt_plugin import registry
-from sdkt_plugin.config_file import read_yaml
-from sdkt_plugin.errors import SdktError, suggest
-from sdkt_plugin.settings import NonNegativeFloat, NonNegativeInt, PositiveInt, validate
-from sdkt_plugin.storage import fingerprint
+from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.settings import NonNegativeFloat, NonNegativeInt, PositiveInt, validate
+from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.config.files import read_yaml
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from sdkt_plugin.comparison.front import assignments
-from sdkt_plugin.config import RunConfig
-from sdkt_plugin.result import Result
-from sdkt_plugin.settings import field_names
-from sdkt_plugin.storage import fingerprint
+from sdkt_plugin.base.settings import field_names
+from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.reports.front import assignments
 from sdkt_plugin.tracking.record import Status, result_metrics
 
 TRAINED = "trained"

@@ -12,15 +12,15 @@ from typing import Any, Literal
 
 import torch
 
-from sdkt_plugin.config import RunConfig, configure
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.experiment import Experiment, open_tester
-from sdkt_plugin.result import Result
-from sdkt_plugin.run_folder import RunFolder, installed_versions
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.config.run_config import RunConfig, configure
+from sdkt_plugin.engine.experiment import Experiment, open_tester
+from sdkt_plugin.engine.tester import Tester
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.records.run_folder import RunFolder, installed_versions
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.resources import Share
 from sdkt_plugin.sweep.trial import TRAINED
-from sdkt_plugin.tester import Tester
 
 # The keys that decide which data a tester loads, and all that decide what a run needs of a node.
 _DATA_KEYS = ("dataset", "data_root", "skip_unreadable")

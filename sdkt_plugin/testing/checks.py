@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from sdkt_plugin.data.dataset import Protocol
-from sdkt_plugin.episode import Episode, class_scores
-from sdkt_plugin.head import Head, Prediction
-from sdkt_plugin.kernel_head import KernelHead
+from sdkt_plugin.api.dataset import Protocol
+from sdkt_plugin.api.episode import Episode, class_scores
+from sdkt_plugin.api.head import Head, Prediction
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.method import Method
+from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.kernels import kernel_matrix
-from sdkt_plugin.method import Method
-from sdkt_plugin.modes import evaluating
 from sdkt_plugin.testing.subject import PROTOCOL, TASKS, Subject
 
 # Of the largest score: room for float32 features and for a solver's stopping rule.

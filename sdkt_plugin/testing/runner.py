@@ -7,9 +7,9 @@ from typing import Any, Literal
 import torch
 
 from sdkt_plugin import registry
-from sdkt_plugin.errors import SdktError, suggest
-from sdkt_plugin.method import Method
-from sdkt_plugin.settings import validate
+from sdkt_plugin.api.method import Method
+from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.settings import validate
 from sdkt_plugin.testing.checks import CHECKS, Failure, NotApplicable
 from sdkt_plugin.testing.subject import Subject
 

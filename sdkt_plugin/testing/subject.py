@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from sdkt_plugin.api.dataset import ClassSplit, Protocol
+from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.conv4 import Conv4
-from sdkt_plugin.data.dataset import ClassSplit, Protocol
 from sdkt_plugin.data.digits import Digits
-from sdkt_plugin.episode import Episode
-from sdkt_plugin.method import Method, Problem
 
 PROTOCOL = Protocol(ways=3, shots=5, queries=3)
 TASKS = 2

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import requests
 import sqlalchemy
 
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 DEFAULT_EXPERIMENT = "sdkt"
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from sdkt_plugin.result import Result
-from sdkt_plugin.run_folder import RunFolder
-from sdkt_plugin.storage import fingerprint
+from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.records.run_folder import RunFolder
 
 Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
 SETTINGS_TAG, FRONT_TAG = "sdkt.settings", "sdkt.front"

@@ -12,11 +12,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.result import Result
-from sdkt_plugin.run_folder import RESULT
-from sdkt_plugin.settings import validate
-from sdkt_plugin.storage import atomic_path, cache_dir, fingerprint
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.settings import validate
+from sdkt_plugin.base.storage import atomic_path, cache_dir, fingerprint
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.records.run_folder import RESULT
 from sdkt_plugin.tracking.location import Location, sqlite_uri
 from sdkt_plugin.tracking.record import Record
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdkt_plugin.errors import SdktError
-from sdkt_plugin.progress import track
-from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import track
+from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.sweep import Outcome, SweepFolder
 from sdkt_plugin.sweep.mirror import sweep_record
 from sdkt_plugin.tracking.record import Record, result_record

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sdkt_plugin.errors import SdktError, SdktWarning
-from sdkt_plugin.result import Result
+from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.records.result import Result
 from sdkt_plugin.tracking.record import Record, group_record, result_record
 
 if TYPE_CHECKING:

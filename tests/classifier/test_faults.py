@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from sdkt_plugin import SdktError
-from sdkt_plugin.classifier import load_classifier, save_classifier, training
+from sdkt_plugin.classifier import fit as training
+from sdkt_plugin.classifier import load_classifier, save_classifier
 from sdkt_plugin.cli import main
 
 forked = multiprocessing.get_context("fork")

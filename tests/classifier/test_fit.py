@@ -7,7 +7,8 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from sdkt_plugin.classifier import load_classifier, training
+from sdkt_plugin.classifier import fit as training
+from sdkt_plugin.classifier import load_classifier
 
 
 def test_it_prints_the_scores_beside_the_full_gps_and_names_the_kept_images(fit, labelled, fitted):

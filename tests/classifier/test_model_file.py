@@ -12,10 +12,10 @@ from safetensors import safe_open
 
 from sdkt_plugin import SdktError
 from sdkt_plugin.classifier import load_classifier, save_classifier
-from sdkt_plugin.classifier.heads import fit_balanced, sparse_strategy
 from sdkt_plugin.classifier.model_file import MODEL
 from sdkt_plugin.classifier.tables import verdict_record
 from sdkt_plugin.explain.verdicts import Item
+from sdkt_plugin.fitting.heads import fit_balanced, sparse_strategy
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from sdkt_plugin.data import augment
-from sdkt_plugin.data.cifar_fs import CIFARFS
-from sdkt_plugin.data.cub import CUB
-from sdkt_plugin.data.miniimagenet import MiniImageNet
+from sdkt_plugin.data.published.cifar_fs import CIFARFS
+from sdkt_plugin.data.published.cub import CUB
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 
 
 def seeded(seed=0, device="cpu"):

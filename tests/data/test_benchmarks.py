@@ -11,16 +11,16 @@ import pytest
 import torch
 from PIL import Image
 
-from sdkt_plugin.data.cifar_fs import CIFARFS
-from sdkt_plugin.data.cub import CUB
-from sdkt_plugin.data.dataset import Protocol
+from sdkt_plugin.api.dataset import Protocol
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.images import to_square
-from sdkt_plugin.data.miniimagenet import MiniImageNet
-from sdkt_plugin.data.omniglot import Omniglot
+from sdkt_plugin.data.published.cifar_fs import CIFARFS
+from sdkt_plugin.data.published.cub import CUB
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
+from sdkt_plugin.data.published.omniglot import Omniglot
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta, torchmeta_asset
 from sdkt_plugin.data.torchmeta_dataset import TorchmetaDataset
-from sdkt_plugin.errors import SdktError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not be comparable")
 

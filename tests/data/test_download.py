@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from sdkt_plugin.data.download import Download
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.published.download import Download
 
 CONTENT = random.Random(0).randbytes(8 << 16)
 

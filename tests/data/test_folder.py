@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.data.files import SPLITS
-from sdkt_plugin.data.folder import FolderDataset
-from sdkt_plugin.errors import SdktError, SdktWarning
+from sdkt_plugin.data.own.folder import FolderDataset
 
-pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.errors.SdktWarning")
+pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.data.images import (
     MAX_PIXELS,
     UnreadableImagesError,
@@ -14,7 +15,6 @@ from sdkt_plugin.data.images import (
     read_images,
     to_square,
 )
-from sdkt_plugin.errors import SdktError, SdktWarning
 
 GREY = np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8)
 

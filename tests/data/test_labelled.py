@@ -2,10 +2,10 @@ import unicodedata
 
 import pytest
 
-from sdkt_plugin.data.labelled import LabelledImage, decode_labelled, read_labelled
-from sdkt_plugin.errors import SdktError, SdktWarning
+from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.data.own.labelled import LabelledImage, decode_labelled, read_labelled
 
-pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.errors.SdktWarning")
+pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
 
 CSV = 'path,label,group\ncat/a b.png,cat,p1\n"Käfer/x/1,2.png",Käfer,p2\nKäfer/é.png,Käfer,\n'
 

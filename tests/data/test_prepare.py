@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sdkt_plugin.data.download import Download
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.data.files import SPLITS
-from sdkt_plugin.data.miniimagenet import MiniImageNet
-from sdkt_plugin.errors import SdktError, SdktWarning
+from sdkt_plugin.data.published.download import Download
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not be comparable")
 
@@ -131,7 +131,7 @@ def test_a_warm_load_imports_neither_torchmeta_nor_torchvision(root, folder):
 import sys
 from pathlib import Path
 sys.modules["torchmeta"] = sys.modules["torchvision"] = None
-from sdkt_plugin.data.miniimagenet import MiniImageNet
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 print(MiniImageNet({str(root)!r}).load("test").class_names)
 MiniImageNet({str(root)!r}).load("val")
 """

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from sdkt_plugin.data.dataset import Protocol
+from sdkt_plugin.api.dataset import Protocol
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.sinusoid import Sinusoid
-from sdkt_plugin.errors import SdktError
 
 PROTOCOL = Protocol(ways=1, shots=100, queries=60)
 

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 import numpy as np
 import pytest
 
-from sdkt_plugin.data.pickles import read_pickle
-from sdkt_plugin.data.sources import SourceFile, read_sources
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.published.pickles import read_pickle
+from sdkt_plugin.data.published.sources import SourceFile, read_sources
 
 FILES = {"a/1.bin": bytes(range(256)) * 8, "b/2.bin": b"two" * 500}
 

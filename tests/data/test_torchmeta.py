@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from sdkt_plugin.data.miniimagenet import MiniImageNet
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
 from sdkt_plugin.data.torchmeta_dataset import TorchmetaDataset
-from sdkt_plugin.errors import SdktError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not be comparable")
 

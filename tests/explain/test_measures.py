@@ -6,8 +6,8 @@ import torch
 
 from sdkt_plugin import ExactGP, SharedRVM, kernel_matrix
 from sdkt_plugin.explain.faithfulness import measure_faithfulness
-from sdkt_plugin.explain.leave_one_out import leave_one_out
 from sdkt_plugin.explain.verdicts import Item, Judge
+from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.kernels import RBF, Cosine
 
 

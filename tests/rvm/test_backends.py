@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from sdkt_plugin import rvm
-from sdkt_plugin.rvm import numba_backend, solver
+from sdkt_plugin.rvm.backends import chunks
+from sdkt_plugin.rvm.backends.numba import backend as numba_backend
 
 from .problems import (
     SETTINGS,
@@ -86,7 +87,7 @@ def test_chunks_give_the_fit_of_the_whole_batch(monkeypatch: pytest.MonkeyPatch)
     features, targets = episode(tasks=7)
     design = features @ features.mT
     whole = rvm.solve(design, targets, intercept=True)
-    monkeypatch.setattr(solver, "CPU_CHUNK_ENTRIES", 2 * 24 * 24)
+    monkeypatch.setattr(chunks, "CPU_CHUNK_ENTRIES", 2 * 24 * 24)
     chunked = rvm.solve((features, features), targets, intercept=True)
     assert_same_fit(chunked, whole, design, tol=1e-9)
 

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from sdkt_plugin import rvm
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 from .problems import degenerate_problems, episode, kernel_episode
 

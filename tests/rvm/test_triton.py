@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from torch.testing import assert_close
 
 from sdkt_plugin import rvm
-from sdkt_plugin.errors import SdktError
+from sdkt_plugin.base.errors import SdktError
 
 from .problems import (
     SETTINGS,
@@ -124,7 +124,7 @@ def test_a_model_past_the_last_tile_goes_to_numba_or_without_the_check_stops(
     script = """
 import torch
 from sdkt_plugin import rvm
-from sdkt_plugin.rvm import triton_backend
+from sdkt_plugin.rvm.backends.triton import backend as triton_backend
 
 triton_backend.TILES = (8,)
 for check in (True, False):
@@ -143,7 +143,8 @@ def test_tensors_on_the_cpu_are_refused_outside_the_interpreter() -> None:
 def test_without_the_check_no_value_is_read_back(
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
-    from sdkt_plugin.rvm import triton_backend, triton_kernel
+    from sdkt_plugin.rvm.backends.triton import backend as triton_backend
+    from sdkt_plugin.rvm.backends.triton import kernel as triton_kernel
 
     # The meta device has shapes and no values, so that any read would raise.
     launches: list[Any] = []
@@ -159,8 +160,8 @@ def test_without_the_check_no_value_is_read_back(
 def test_the_kernel_compiles_in_float64(tile: tuple[int, int, int], capability: int) -> None:
     from triton.backends.compiler import GPUTarget
 
-    from sdkt_plugin.rvm.triton_backend import launch_options
-    from sdkt_plugin.rvm.triton_kernel import search
+    from sdkt_plugin.rvm.backends.triton.backend import launch_options
+    from sdkt_plugin.rvm.backends.triton.kernel import search
 
     types = ["*fp64"] * 6 + ["*i32"] * 2 + ["i32"] * 7 + ["constexpr"] * 3
     signature = dict(zip(search.arg_names, types, strict=True))

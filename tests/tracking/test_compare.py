@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from sdkt_plugin.comparison.front import Entry, compare
-from sdkt_plugin.comparison.report import write_comparisons
-from sdkt_plugin.comparison.table import as_csv, as_latex, as_markdown
+from sdkt_plugin.reports.files import write_comparisons
+from sdkt_plugin.reports.front import Entry, compare
+from sdkt_plugin.reports.table import as_csv, as_latex, as_markdown
 from sdkt_plugin.tracking import Tracker
 
 AWKWARD = r"=1+1 | *a*_b_ [c](d) <e> `f` $\g^{h}$ 5% & #~"

@@ -9,15 +9,15 @@ from subprocess import PIPE
 import pytest
 import requests
 
-from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.tracking import Tracker
 
 PATIENCE = 1200
 # Each logs a result that all share and one of its own, once all are ready to start together.
 WRITER = """
 import dataclasses, pathlib, sys, warnings
-from sdkt_plugin.errors import SdktWarning
-from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.base.errors import SdktWarning
+from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.tracking import Tracker
 
 result = RunFolder(sys.argv[1]).own_result()
@@ -78,7 +78,7 @@ def answers(address):
         return False
 
 
-@pytest.mark.filterwarnings("error::sdkt_plugin.errors.SdktWarning")
+@pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
 def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
     server, trained_run, tmp_path, sdkt, mlflow_runs
 ):

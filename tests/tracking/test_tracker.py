@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sdkt_plugin import SdktError, SdktWarning
-from sdkt_plugin.run_folder import RunFolder
+from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.tracking import Tracker
 
 WITHOUT_MLFLOW = (

@@ -1,0 +1,159 @@
+"""The interface of an adaptation strategy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from sdkt_plugin import rvm
+from sdkt_plugin.api.episode import code_targets, count_ways
+from sdkt_plugin.api.head import Head, require_finite
+from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.modes import evaluating
+from sdkt_plugin.base.settings import Configurable, field_names
+from sdkt_plugin.kernels import Design, Linear, centred, kernel_design, kernel_matrix
+
+
+class Strategy(Configurable, ABC):
+    """Turns features into a head. It knows a kernel, never images, and has nothing to train.
+
+    Example:
+        >>> head = SharedRVM(max_vectors=10).fit(Cosine(64), features, labels)
+        >>> head.predict(query_features).probabilities
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._configure(settings)
+
+    @abstractmethod
+    def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
+        """Fit features `(tasks, n, d)` to labels `(tasks, n)` or real targets `(tasks, n, c)`."""
+
+    @classmethod
+    def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        """The settings of this strategy's points in `sdkt frontier`."""
+        if "max_vectors" in field_names(cls.Settings):
+            return [{"max_vectors": budget} for budget in budgets]
+        return [{}]
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """A support set as a kernel strategy sees it, with the ways to make a head from it.
+
+    Attributes:
+        features: `(tasks, n, d)`.
+        targets: `(tasks, n, heads)` in float64: -1 and +1, or the regression targets.
+        ways: the number of classes; None in regression.
+    """
+
+    kernel: Kernel
+    features: Tensor
+    targets: Tensor
+    ways: int | None
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        """The kernel matrix, `(tasks, n, n)`."""
+        return kernel_matrix(self.kernel, self.features)
+
+    @cached_property
+    def design(self) -> Design:
+        """The same for `rvm.solve`, as two factors where the kernel has them."""
+        if isinstance(self.kernel, Linear):
+            return kernel_design(self.kernel, self.features)
+        return self.matrix
+
+    def columns(self, index: Tensor) -> Tensor:
+        """The kernel's columns `(tasks, n, m)` at `index` `(tasks, m)`; zero where that is -1."""
+        chosen = index.clamp_min(0)
+        if isinstance(self.design, tuple):
+            left, right = self.design
+            columns = left @ right.take_along_dim(chosen[..., None], dim=1).mT
+        else:
+            columns = self.design.take_along_dim(chosen[:, None], dim=2)
+        return columns * (index >= 0)[:, None]
+
+    def head(
+        self,
+        index: Tensor,
+        weights: Tensor,
+        intercept: Tensor,
+        uncertainty: Uncertainty | None = None,
+        *,
+        kept: Tensor | None = None,
+        backend: str | None = None,
+    ) -> KernelHead:
+        """A head on the items at `index` `(tasks, m)`, padded with -1; see `KernelHead`.
+
+        Unless `kept` says otherwise, every head reads every one of those items.
+        """
+        if kept is None:
+            positions = torch.arange(self.targets.shape[1], device=index.device)
+            kept = (index[:, None] == positions[:, None]).any(-1, keepdim=True)
+        present = (index >= 0)[..., None]
+        return KernelHead(
+            kernel=self.kernel,
+            vectors=self.features.take_along_dim(index.clamp_min(0)[..., None], dim=1) * present,
+            index=index,
+            weights=weights * present,
+            intercept=intercept,
+            mean_similarity=self.columns(index).mean(1),
+            ways=self.ways,
+            uncertainty=uncertainty,
+            kept=kept.expand_as(self.targets),
+            backend=backend,
+        )
+
+    def posterior_head(self, fit: rvm.Fit) -> KernelHead:
+        """A head from a posterior over the weights of the kernel's columns (Eq. 9)."""
+        posterior = fit.posterior
+        return self.head(
+            posterior.index,
+            posterior.weights,
+            fit.intercept,
+            Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre),
+            kept=fit.kept,
+            backend=fit.backend,
+        )
+
+
+class KernelStrategy(Strategy):
+    """A strategy that returns a `KernelHead`. It checks and codes the inputs for `solve`."""
+
+    @dataclass(frozen=True)
+    class Settings(Strategy.Settings):
+        centre: bool = False
+        """Move the origin of a dot-product kernel to the mean of the support features."""
+
+    @abstractmethod
+    def solve(self, support: Support) -> KernelHead:
+        """Choose the vectors and their weights."""
+
+    def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> KernelHead:
+        if features.ndim != 3 or features.shape[:2] != targets.shape[:2]:
+            raise SdktError(
+                f"features {tuple(features.shape)} must be (tasks, items, d), and targets "
+                f"{tuple(targets.shape)} must start with the same (tasks, items)"
+            )
+        ways = count_ways(targets)
+        if ways is None and not self.regression:
+            raise SdktError(f"{type(self).__name__} classifies only; give it integer labels")
+        features = require_finite(features.detach(), "support features")
+        coded = require_finite(code_targets(targets, ways), "targets")
+        with evaluating(kernel):
+            kernel = centred(kernel, features) if self.settings.centre else kernel
+            return self.solve(Support(kernel, features, coded, ways))
+
+
+def positions_of(chosen: Tensor) -> Tensor:
+    """Where a mask `(tasks, n)` is true, as an index `(tasks, m)` padded with -1."""
+    most = max(int(chosen.sum(1).max()), 1)
+    order = chosen.byte().argsort(dim=1, descending=True, stable=True)[:, :most]
+    return torch.where(chosen.gather(1, order), order, -1)

@@ -1,0 +1,1 @@
+"""What every layer leans on: errors, settings, storage and progress."""

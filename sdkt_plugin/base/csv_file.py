@@ -1,0 +1,33 @@
+"""CSV in which a name stays text when a spreadsheet opens it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sdkt_plugin.base.storage import atomic_path
+
+# What a spreadsheet would run as a formula. A signed number, such as the label -1, is harmless.
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]")
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """The rows as CSV, with an apostrophe before any text that looks like a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()
+
+
+def write_rows(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """The same into a file, atomically and a row at a time."""
+    with (
+        atomic_path(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        file.writelines(csv_text([row]) for row in rows)
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

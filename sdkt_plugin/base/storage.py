@@ -1,0 +1,178 @@
+"""Stored files: written whole or not at all, and stamped with a format name and version."""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import platformdirs
+
+from sdkt_plugin.base.errors import SdktError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def cache_dir() -> Path:
+    """Where decoded images and frozen features go. Everything in it can be made again."""
+    return Path(os.environ.get("SDKT_CACHE") or platformdirs.user_cache_dir("sdkt"))
+
+
+def default_data_root() -> Path:
+    """The torchmeta root that is used when none is given."""
+    return Path(os.environ.get("SDKT_DATA_ROOT") or platformdirs.user_data_dir("sdkt"))
+
+
+def fingerprint(content: Any) -> str:
+    """A stable hexadecimal digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def tensor_fingerprint(tensors: Mapping[str, "Tensor"]) -> str:
+    """A digest of the names, shapes, types and bytes of some tensors."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a hidden file beside `path` to write; it replaces `path` only if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if overwrite:
+                scratch.replace(path)
+            else:
+                _create(path, scratch)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def _create(path: Path, scratch: Path) -> None:
+    """Of two writers one wins, since a link, unlike a rename, never replaces a file."""
+    try:
+        os.link(scratch, path)
+    except OSError:  # The name is taken, or the file system has no links.
+        require_writable(path, overwrite=False)
+        scratch.replace(path)
+
+
+def require_writable(path: Path, *, overwrite: bool = True) -> None:
+    """Refuse a place for a file before any work is spent on what is to go there."""
+    try:
+        if path.is_dir():
+            raise SdktError(f"{path} is a folder; give the name of a file")
+        if path.exists() and not overwrite:
+            raise SdktError(f"{path} already exists; choose another name, or pass --overwrite")
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, path.absolute().parents))).close()
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> SdktError:
+    """The error for a full disk, a read-only folder and the like."""
+    return SdktError(
+        f"cannot write {path}: {error.strerror or error}; choose a writable place with free space"
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of stored file. Reading refuses, by name, a damaged, foreign or newer file."""
+
+    name: str
+    version: int
+
+    def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
+        write_text(path, json.dumps(self._stamp(content), indent=1) + "\n")
+
+    def read_json(self, path: Path) -> dict[str, Any]:
+        with self._reading(path, ValueError):
+            return self._unstamp(path, json.loads(path.read_bytes()))
+
+    def write_tensors(
+        self,
+        path: Path,
+        tensors: Mapping[str, "Tensor"],
+        content: Mapping[str, Any],
+        *,
+        overwrite: bool = True,
+    ) -> None:
+        """Write a safetensors file whose header holds `content` and a checksum of everything."""
+        from safetensors.torch import save
+
+        # Cloned because safetensors refuses tensors that share memory, as tied weights do.
+        plain = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+        header = json.dumps(self._stamp(content))
+        checksum = fingerprint([header, tensor_fingerprint(plain)])
+        with atomic_path(path, overwrite=overwrite) as scratch:
+            scratch.write_bytes(save(plain, {"sdkt": header, "sha256": checksum}))
+
+    def read_tensors(self, path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
+        from safetensors import SafetensorError, safe_open
+
+        with (
+            self._reading(path, ValueError, SafetensorError),
+            safe_open(path, framework="pt") as stored,
+        ):
+            metadata = stored.metadata() or {}
+            header = metadata.get("sdkt", "{}")
+            content = self._unstamp(path, json.loads(header))
+            tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
+            if metadata.get("sha256") != fingerprint([header, tensor_fingerprint(tensors)]):
+                raise ValueError("its checksum does not match")
+        return tensors, content
+
+    def _stamp(self, content: Mapping[str, Any]) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version, **content}
+
+    def _unstamp(self, path: Path, stored: Any) -> dict[str, Any]:
+        if not isinstance(stored, dict) or stored.pop("format", None) != self.name:
+            raise SdktError(f"{path} is not an {self.name} file; check the path")
+        version = stored.pop("format_version", None)
+        if not isinstance(version, int):
+            raise ValueError("it has no format version")
+        if version > self.version:
+            raise SdktError(
+                f"{path} has {self.name} format {version}, and this release reads up to "
+                f"{self.version}; upgrade sdkt-plugin"
+            )
+        return stored
+
+    @contextmanager
+    def _reading(self, path: Path, *damage: type[Exception]) -> Iterator[None]:
+        if not path.is_file():
+            raise SdktError(f"there is no file {path}; check the path")
+        try:
+            yield
+        except SdktError:
+            raise
+        except OSError as error:
+            raise SdktError(f"cannot read {path}: {error.strerror or error}") from error
+        except damage as error:
+            raise SdktError(
+                f"{path} is damaged ({error}); restore it from a copy or make it again"
+            ) from error

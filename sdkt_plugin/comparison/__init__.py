@@ -1,1 +1,0 @@
-"""Accuracy against sparsity across runs: Pareto fronts, tables and plots."""

@@ -1,0 +1,1 @@
+"""From names and values to one checked config."""

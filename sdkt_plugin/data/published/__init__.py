@@ -1,0 +1,1 @@
+"""The published benchmarks, in torchmeta's layout."""

@@ -1,0 +1,130 @@
+"""miniImageNet (Vinyals et al., 2016), in the class split of Ravi and Larochelle, 2017."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar
+
+import h5py
+import numpy as np
+
+from sdkt_plugin.api.dataset import SplitName
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.files import SPLITS, split_named
+from sdkt_plugin.data.images import crop_square, has_image_suffix
+from sdkt_plugin.data.published.benchmark import (
+    Classes,
+    ImagesByClass,
+    PhotographBenchmark,
+    warn_incomparable,
+)
+from sdkt_plugin.data.published.download import Download
+from sdkt_plugin.data.published.pickles import as_text, read_pickle
+from sdkt_plugin.data.published.sources import SourceFile
+
+_SIDE = 84
+_CLASS_COUNTS = {"train": 64, "val": 16, "test": 20}
+_MIRROR = "https://zenodo.org/record/7978538/files"
+# Gidaris and Komodakis ship further images of the training classes, which are not the benchmark's.
+_EXTRA_IMAGES = re.compile(r"train_phase_(val|test)|^train_(val|test)$")
+
+
+class MiniImageNet(PhotographBenchmark):
+    """100 ImageNet classes of 600 images at 84 px, split 64/16/20."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **PhotographBenchmark.defaults,
+        "image_size": 84,
+        "ways": 2,
+        "shots": 125,
+    }
+    native_size = _SIDE
+    pretraining_note = (
+        "miniImageNet's test images are taken from ImageNet, which most pretrained encoders have "
+        "seen; do not compare this result with methods trained on the 64 base classes alone"
+    )
+    name = folder = "miniimagenet"
+    reader = "MiniImagenet"
+    class_sizes = (600,)
+    downloads: ClassVar[Mapping[str, Sequence[Download]]] = {
+        "train_data.hdf5": [Download(f"{_MIRROR}/mini-imagenet-cache-train.pkl")],
+        "val_data.hdf5": [Download(f"{_MIRROR}/mini-imagenet-cache-validation.pkl")],
+        "test_data.hdf5": [Download(f"{_MIRROR}/mini-imagenet-cache-test.pkl")],
+    }
+
+    @classmethod
+    def convert(cls, files: Iterable[SourceFile]) -> Mapping[str, Classes]:
+        pictured: defaultdict[SplitName, ImagesByClass] = defaultdict(ImagesByClass)
+        splits: dict[SplitName, Classes] = {}
+        for file in files:
+            if file.path.suffix in (".pkl", ".pickle") and (split := _split_of(file.path)):
+                splits[split] = _read_pickled_classes(file)
+            elif has_image_suffix(file.path) and (split := _split_of(file.path.parent.parent)):
+                pixels = np.asarray(crop_square(file.image(), _SIDE))
+                pictured[split].add(file.path.parent.name, file, pixels)
+        splits |= {split: images.by_file_name() for split, images in pictured.items()}
+        _check_splits(splits)
+        return {
+            cls.data_file.format(split=split): {f"datasets/{c}": classes[c] for c in classes}
+            for split, classes in splits.items()
+        }
+
+    @classmethod
+    def class_lists(cls, folder: Path) -> Mapping[str, Any]:
+        """torchmeta ships no list for this dataset, so each is read from the data."""
+        lists = {}
+        for split in SPLITS:
+            data, labels = cls.split_files(folder, split)
+            if data.exists() and not labels.exists():
+                with cls.refusing_damage(folder, split), h5py.File(data) as file:
+                    lists[labels.name] = sorted(file["datasets"])
+        return lists
+
+
+def _split_of(path: PurePosixPath) -> SplitName | None:
+    """The split in the innermost name that has one, such as `val` or `mini-imagenet-val.pkl`."""
+    for name in reversed(path.parts):
+        if _EXTRA_IMAGES.search(name):
+            return None
+        if splits := set(filter(None, map(split_named, re.findall("[A-Za-z]+", name)))):
+            return splits.pop() if len(splits) == 1 else None
+    return None
+
+
+def _read_pickled_classes(file: SourceFile) -> Classes:
+    """The layout of Ren et al., or that of Gidaris and Komodakis."""
+    content = read_pickle(file)
+    try:
+        if "class_dict" in content:
+            images, members = np.asarray(content["image_data"]), content["class_dict"]
+        else:
+            images, labels = np.asarray(content["data"]), np.asarray(content["labels"])
+            members = {name: labels == label for name, label in content["catname2label"].items()}
+        if images.dtype != np.uint8 or images.shape[1:] != (_SIDE, _SIDE, 3):
+            raise ValueError(f"images of {images.dtype} {images.shape}")
+        classes = {as_text(name): list(images[index]) for name, index in members.items()}
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise SdktError(
+            f"{file.path} is not a miniImageNet pickle ({error!r:.80}); pass one with uint8 images "
+            "under image_data and a class_dict, or under data with labels and catname2label"
+        ) from error
+    return {name: images for name, images in classes.items() if images}
+
+
+def _check_splits(splits: Mapping[SplitName, Classes]) -> None:
+    if not any(splits.values()):
+        raise SdktError(
+            "the sources hold no miniImageNet split; pass class folders under train, val and test, "
+            "archives of them, or pickles with the split in their name"
+        )
+    for first, second in combinations(splits, 2):
+        if shared := sorted(splits[first].keys() & splits[second].keys()):
+            raise SdktError(
+                f"the class {shared[0]} is in both {first} and {second}; pass a copy of "
+                "miniImageNet that is split by class"
+            )
+    for split, classes in splits.items():
+        if len(classes) != _CLASS_COUNTS[split]:
+            warn_incomparable(f"{split} has {len(classes)} classes, not {_CLASS_COUNTS[split]}")

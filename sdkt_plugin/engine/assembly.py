@@ -1,0 +1,87 @@
+"""From names to objects: the device, the dataset, the backbone and the method of a config."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sdkt_plugin import registry
+from sdkt_plugin.api.backbone import Backbone
+from sdkt_plugin.api.dataset import Dataset
+from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.backbones.pretrained import Finetune, PretrainedBackbone
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.config.run_config import RunConfig, check_device_name, dataset_class
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    check_device_name(name)
+    device = torch.device(name)
+    if device.type != "cpu" and (device.index or 0) >= torch.cuda.device_count():
+        raise SdktError(
+            f"there is no device {name!r}: torch sees {torch.cuda.device_count()} GPUs; "
+            "use --device cpu"
+        )
+    return device
+
+
+def build_dataset(config: RunConfig, backbone: Backbone | None = None) -> Dataset:
+    """The config's dataset, with images of a size that suits `backbone` if it is pretrained."""
+    if config.dataset.startswith("object:"):
+        raise SdktError("this run's dataset was a Python object; pass it again as dataset=")
+    kind, size = dataset_class(config.dataset), config.image_size
+    if isinstance(backbone, PretrainedBackbone):
+        size = min(backbone.preprocessing.resized, kind.native_size or 10**9)
+    if config.dataset in registry.datasets:
+        return kind(config.data_root, size)
+    return kind(Path(config.dataset), size, skip_unreadable=config.skip_unreadable)
+
+
+def build_backbone(
+    name: str,
+    input_shape: tuple[int, ...] = (),
+    *,
+    image_size: int | None = None,
+    finetune: Finetune = "frozen",
+    description: dict[str, Any] | None = None,
+) -> Backbone:
+    """A backbone by name. The keywords are for `FAMILY:SOURCE`, and `input_shape` for the rest."""
+    family, colon, source = name.partition(":")
+    kind = registry.backbones.load(family)
+    if issubclass(kind, PretrainedBackbone):
+        if not source:
+            raise SdktError(f"{family} needs a model; write {family}:NAME or {family}:FOLDER")
+        return kind(source, image_size, finetune, description)
+    if colon:
+        raise SdktError(f"the backbone {family} takes no model name; write just {family}")
+    return kind(input_shape)
+
+
+def build_method(
+    name: str,
+    input_shape: tuple[int, ...],
+    ways: int | None,
+    *,
+    backbone: str = "conv4",
+    base_classes: int | None = None,
+    outputs: int = 1,
+    **settings: Any,
+) -> Method:
+    """An untrained method for a training loop of your own. `ways=None` means regression.
+
+    Example:
+        >>> method = build_method("sparse-dkt-shared", (1, 28, 28), ways=5, price=3)
+    """
+    problem = Problem(ways, base_classes, outputs)
+    return registry.methods.load(name)(build_backbone(backbone, input_shape), problem, **settings)
+
+
+def as_tested(method: Method, config: RunConfig) -> Method:
+    """A trained method with the config's test-time settings, or under its strategy."""
+    method = method.with_settings(**config.settings)
+    method.mixed_precision = config.precision == "bfloat16"
+    if config.strategy is None:
+        return method
+    return method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))

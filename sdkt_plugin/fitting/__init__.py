@@ -1,0 +1,1 @@
+"""Fitting and cross-validating a head on one labelled set of features."""

@@ -1,0 +1,106 @@
+"""Cross-validation, and what is learned out of fold: the temperature and the novelty threshold."""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.model_selection import StratifiedGroupKFold
+from torch import Tensor
+
+from sdkt_plugin.api.calibration import Calibration
+from sdkt_plugin.api.head import Head, Prediction
+
+FOLDS = 5
+FALSE_ALARM_RATE = 0.05
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Out-of-fold figures, from 0 to 1. A class that was never held out has a `recall` of None."""
+
+    accuracy: float
+    balanced_accuracy: float
+    recall: list[float | None]
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The predictions for some items, each by a head that had not seen it."""
+
+    labels: Tensor
+    prediction: Prediction
+
+    def scores(self) -> Scores:
+        right = (self.prediction.labels == self.labels).double()
+        ways = self.prediction.scores.shape[1]
+        recall = torch.stack([right[self.labels == label].mean() for label in range(ways)])
+        known = [None if math.isnan(share) else share for share in recall.tolist()]
+        return Scores(float(right.mean()), float(recall.nanmean()), known)
+
+    def calibration(self) -> Calibration:
+        return Calibration.fit(self.prediction.scores, self.prediction.variance, self.labels)
+
+    def novelty_threshold(self) -> float:
+        """The conformal quantile that a new image of a known class exceeds at the stated rate."""
+        assert self.prediction.novelty is not None
+        count = len(self.labels)
+        rank = min(math.ceil((count + 1) * (1 - FALSE_ALARM_RATE)), count)
+        return float(self.prediction.novelty.kthvalue(rank).values)
+
+
+def make_folds(
+    features: Tensor, labels: Tensor, groups: Sequence[Hashable] | None = None, seed: int = 0
+) -> list[Tensor]:
+    """Masks of the items to hold out. They split no group, and each leaves every class behind.
+
+    A group of None is no group. The folds follow from the features and not from their order, so
+    renaming files changes nothing.
+    """
+    order = features.double().sum(1).argsort(stable=True).tolist()
+    keys = [(i,) if groups is None or groups[i] is None else groups[i] for i in range(len(order))]
+    distinct = list(dict.fromkeys(keys[i] for i in order))
+    numbers = dict(
+        zip(
+            distinct,
+            np.random.RandomState(np.random.PCG64(seed)).permutation(len(distinct)),
+            strict=True,
+        )
+    )
+    group, classes = np.array([numbers[key] for key in keys]), labels.numpy()
+
+    count = min(FOLDS, len(distinct), int(labels.bincount().max()))
+    if count < 2:
+        return []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        splits = list(StratifiedGroupKFold(count).split(classes, classes, group))
+    folds = []
+    for training, held_out in splits:
+        sole_examples = ~np.isin(classes, classes[training])
+        folds.append(np.isin(group, group[held_out]) & ~np.isin(group, group[sole_examples]))
+    return [torch.from_numpy(fold) for fold in folds if fold.any()]
+
+
+def out_of_fold(
+    fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
+) -> OutOfFold:
+    parts = [fit(features[~fold], labels[~fold]).predict(features[fold][None]) for fold in folds]
+    joined = {
+        name: torch.cat([getattr(part, name)[0] for part in parts])
+        for name in ("scores", "variance", "novelty")
+    }
+    return OutOfFold(torch.cat([labels[fold] for fold in folds]), Prediction(**joined))  # type: ignore[arg-type]
+
+
+def calibrated(
+    fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
+) -> tuple[Calibration, OutOfFold | None]:
+    """The out-of-fold temperature. Without folds, the fit's own items have to do."""
+    if folds:
+        held_out = out_of_fold(fit, features, labels, folds)
+        return held_out.calibration(), held_out
+    seen = fit(features, labels).predict(features[None])
+    return Calibration.fit(seen.scores, seen.variance, labels), None

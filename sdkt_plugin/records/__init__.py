@@ -1,0 +1,1 @@
+"""What is stored, and how results are scored and compared."""

@@ -1,0 +1,127 @@
+"""Figures. This is the only module that imports matplotlib."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sdkt_plugin.base.storage import atomic_path
+from sdkt_plugin.records.result import Result
+
+if TYPE_CHECKING:
+    from sdkt_plugin.api.episode import Episode
+    from sdkt_plugin.api.head import Head
+
+# Users' names are drawn as they are, never as TeX.
+_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+# So that colour is never the only thing that tells series apart.
+_MARKERS = "osD^vP*X<>"
+
+
+@contextmanager
+def figure(
+    path: Path, columns: int = 1, rows: int = 1, size: tuple[float, float] = (7.0, 4.5)
+) -> Iterator[list[Any]]:
+    """Yield axes, row by row, and then save the figure atomically. It needs no screen."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        canvas = Figure(figsize=size, layout="constrained")
+        yield list(canvas.subplots(rows, columns, squeeze=False).flat)
+        with atomic_path(path) as scratch:
+            canvas.savefig(scratch, dpi=130)
+
+
+def plot_tradeoff(
+    path: Path,
+    series: Mapping[str, Sequence[Result]],
+    title: str,
+    connect: bool = True,
+    front: Sequence[Result] = (),
+) -> None:
+    """Accuracy (or MSE) with its 95% interval against distinct support vectors.
+
+    A result that keeps every item, or none, has no trade-off to show and becomes a level line.
+    """
+    with figure(path) as (axes,):
+        handles = []
+        for number, (marker, results) in enumerate(zip(cycle(_MARKERS), series.values())):
+            colour = f"C{number}"
+            dense = all(r.support_vectors in (None, r.support_size) for r in results)
+            if dense and connect:
+                for result in results:
+                    value, interval = _quality(result)
+                    axes.axhspan(value - interval, value + interval, color=colour, alpha=0.12)
+                    handle = axes.axhline(value, color=colour, linestyle="--")
+            else:
+                ordered = sorted(results, key=_vectors)
+                values, intervals = zip(*map(_quality, ordered), strict=True)
+                style = marker + ("-" if connect else "")
+                vectors = list(map(_vectors, ordered))
+                handle = axes.errorbar(vectors, values, intervals, fmt=style, c=colour, capsize=2)
+            handles.append(handle)
+        labels = list(series)
+        if front:
+            ordered = sorted(front, key=_vectors)
+            values = tuple(_quality(result)[0] for result in ordered)
+            handles += axes.step(list(map(_vectors, ordered)), values, "k:", where="post")
+            labels.append("Pareto front")
+        regression = next(iter(series.values()))[0].regression
+        axes.set(title=title, xlabel="distinct support vectors", xscale="log")
+        axes.set_ylabel("MSE" if regression else "accuracy, %")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "235" else "")
+        axes.grid(alpha=0.25, which="both")
+        axes.legend(handles, labels, frameon=False, fontsize="small")
+
+
+def plot_calibration(path: Path, results: Mapping[str, Result]) -> None:
+    """Reliability diagrams, and accuracy when the least sure queries are declined."""
+    with figure(path, columns=2, size=(9.5, 4.2)) as (reliability, coverage):
+        reliability.plot([0, 1], [0, 1], "k:", linewidth=1)
+        for marker, (name, result) in zip(cycle(_MARKERS), results.items()):
+            stated, right, _ = zip(*result.curves["reliability"], strict=True)
+            label = f"{name}, ECE {result.ece:.3f}"
+            reliability.plot(stated, right, marker=marker, markersize=4, label=label)
+            coverage.plot(
+                *zip(*result.curves["coverage"], strict=True), marker=marker, markersize=4
+            )
+        reliability.set(title="Reliability", xlabel="stated probability", ylabel="accuracy")
+        coverage.legend(*reliability.get_legend_handles_labels(), frameon=False, fontsize="small")
+        coverage.set(title="Declining the least sure", xlabel="share answered", ylabel="accuracy")
+
+
+def plot_fits(path: Path, head: "Head", tasks: "Episode", title: str) -> None:
+    """Regression on one input: each task's mean, its 95% band and its support vectors."""
+    import torch
+
+    from sdkt_plugin.records.metrics import Z95
+
+    x, y = tasks.support_x[..., 0].cpu(), tasks.support_y.flatten(1).cpu()
+    grid = torch.linspace(x.min(), x.max(), 300)
+    prediction = head.predict(grid.expand(len(x), -1)[..., None].to(tasks.support_x))
+    with figure(path, columns=len(x), size=(3.6 * len(x), 3.3)) as panels:
+        for task, axes in enumerate(panels):
+            mean = prediction.scores[task, :, 0].cpu()
+            axes.plot(x[task], y[task], ".", color="grey", markersize=4, label="support set")
+            axes.plot(grid, mean, label="mean")
+            if prediction.variance is not None:
+                band = Z95 * prediction.variance[task, :, 0].cpu().sqrt()
+                axes.fill_between(grid, mean - band, mean + band, alpha=0.25, label="95% band")
+            if head.kept is not None:
+                kept = head.kept[task, :, 0].cpu()
+                axes.plot(x[task, kept], y[task, kept], "ko", fillstyle="none", label="vectors")
+        panels[0].set_title(title)
+        panels[0].legend(frameon=False, fontsize="small")
+
+
+def _vectors(result: Result) -> float:
+    return result.support_size if result.support_vectors is None else result.support_vectors
+
+
+def _quality(result: Result) -> tuple[float, float]:
+    if result.mse is not None:
+        return result.mse, result.mse_ci95 or 0.0
+    return 100 * (result.accuracy or 0.0), 100 * (result.accuracy_ci95 or 0.0)

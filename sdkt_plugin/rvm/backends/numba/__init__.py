@@ -1,0 +1,1 @@
+"""Rank-one updates in compiled code, for small problems on the CPU."""

@@ -1,0 +1,196 @@
+"""The sequential algorithm of Tipping and Faul in plain torch, written to be read.
+
+A model is a dict from column to ridge (see `problem`). Every step solves Eq. 6 afresh; the tuned
+back ends take the same steps by rank-one updates.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.rvm.backends.backend import Backend
+from sdkt_plugin.rvm.backends.chunks import in_chunks
+from sdkt_plugin.rvm.design import formed, standardise
+from sdkt_plugin.rvm.evidence import Optimum, fit_optimum, largest_model
+from sdkt_plugin.rvm.fit import Fit
+from sdkt_plugin.rvm.problem import (
+    ADDITION_HANDICAP,
+    MAX_OVERSHOOT_RATIO,
+    MIN_RELEVANCE,
+    MIN_RIDGE,
+    MIN_SPARSITY,
+    NOISE_FLOOR,
+    NOISE_WARM_UP,
+    Regressions,
+    Settings,
+)
+
+Model: TypeAlias = dict[int, float]
+Move: TypeAlias = tuple[float, Model]  # what it gains, and the model that it leads to
+
+
+class Statistics(NamedTuple):
+    """A model's posterior mean, and how every column relates to the model's other columns."""
+
+    mean: Tensor  # (m, outputs), in the dict's order
+    sparsity: Tensor  # (p,): s, the part of a column that the others cannot express
+    signal: Tensor  # (p,): q^2, its squared overlap with their error, averaged over the outputs
+    residual: float  # y' (I + design ridge^-1 design')^-1 y, averaged over the outputs
+
+
+class Search:
+    """Greedy ascent on ``evidence - price * size``, for outputs that share one model."""
+
+    def __init__(self, unit: Tensor, targets: Tensor, observations: int, settings: Settings):
+        self.unit, self.targets, self.settings = unit, targets, settings
+        self.observations = max(observations, 1)
+        self.noise = settings.noise
+
+    def run(self) -> tuple[Model, bool, int]:
+        """The final model, whether it converged, and the number of steps."""
+        settings = self.settings
+        floor = NOISE_FLOOR * (self.statistics({}).residual / self.observations or settings.noise)
+        model: Model = {}
+        steps, held = 0, settings.learn_noise
+        while True:
+            held = held and steps < NOISE_WARM_UP
+            if settings.learn_noise and not held:
+                self.noise = max(self.statistics(model).residual / self.observations, floor)
+            gain, proposal = self.single_move(model)
+            if not gain > settings.tol and (settings.price > 0 or len(model) == settings.budget):
+                gain, proposal = self.swap(model)
+            if not gain > settings.tol and len(model) + 2 <= settings.budget:
+                gain, proposal = self.add_pair(model)
+            if not gain > settings.tol:
+                if not held:
+                    return model, True, steps
+                held = False
+            elif steps == settings.max_iter:
+                return model, False, steps
+            else:
+                model, steps = proposal, steps + 1
+
+    def statistics(self, model: Model) -> Statistics:
+        kept, ridge = list(model), self.unit.new_tensor(list(model.values()))
+        gram, overlap = self.unit[:, kept].T @ self.unit, self.unit.T @ self.targets
+        cholesky = torch.linalg.cholesky_ex(gram[:, kept] + ridge.diag()).L
+        white_gram = torch.linalg.solve_triangular(cholesky, gram, upper=False)
+        white_overlap = torch.linalg.solve_triangular(cholesky, overlap[kept], upper=False)
+        mean = torch.linalg.solve_triangular(cholesky.T, white_overlap, upper=True)
+        sparsity = self.unit.square().sum(0) - white_gram.square().sum(0)
+        quality = overlap - white_gram.T @ white_overlap
+        # For a kept column, take its own part out again.
+        variance = torch.cholesky_inverse(cholesky).diagonal()
+        sparsity[kept], quality[kept] = 1 / variance - ridge, mean / variance[:, None]
+        residual = self.targets.square().sum(0) - white_overlap.square().sum(0)
+        return Statistics(mean, sparsity, quality.square().mean(1), float(residual.mean()))
+
+    def worth(self, stats: Statistics, ridge: Tensor | float) -> Tensor:
+        """The evidence that each column adds to the others at this ridge; 0 where it is inf."""
+        fit = stats.signal / self.noise / (ridge + stats.sparsity)
+        return 0.5 * self.targets.shape[1] * (fit - torch.log1p(stats.sparsity / ridge))
+
+    def best_ridge(self, stats: Statistics) -> Tensor:
+        """The ridge at which each column is worth most: s / (q^2 / (s noise) - 1), or inf."""
+        relevance = stats.signal / (self.noise * stats.sparsity)
+        ridge = (stats.sparsity / (relevance - 1)).clamp(min=MIN_RIDGE)
+        return torch.where(relevance > MIN_RELEVANCE, ridge, torch.inf)
+
+    def best_candidate(self, stats: Statistics, excluded: Model) -> int | None:
+        """The most relevant column outside ``excluded``, which is also the one worth most."""
+        relevance = torch.where(stats.sparsity > MIN_SPARSITY, stats.signal / stats.sparsity, 0)
+        relevance[list(excluded)] = 0
+        return int(relevance.argmax()) if relevance.max() > 0 else None
+
+    def add(self, model: Model, stats: Statistics, excluded: Model) -> Move:
+        """Add the best column outside ``excluded``. The gain is before the price."""
+        column = self.best_candidate(stats, excluded)
+        if column is None:
+            return -math.inf, model
+        ridge = float(self.best_ridge(stats)[column])
+        gain = float(self.worth(stats, ridge)[column]) if ridge < math.inf else -math.inf
+        return gain, model | {column: ridge}
+
+    def single_move(self, model: Model) -> Move:
+        """The best re-estimation, deletion or addition."""
+        price, stats = self.settings.price, self.statistics(model)
+        best_ridge = self.best_ridge(stats)
+        best_worth = self.worth(stats, best_ridge)
+        moves: list[Move] = [(-math.inf, model)]
+        for column, ridge in model.items():
+            worth = float(self.worth(stats, ridge)[column])
+            if best_worth[column] > price:
+                better = model | {column: _overshoot(ridge, float(best_ridge[column]))}
+                moves.append((float(best_worth[column]) - worth, better))
+            else:  # The tolerance is added so that any deletion that loses nothing is made.
+                moves.append((price - worth + self.settings.tol, _without(model, column)))
+        if len(model) < self.settings.budget:
+            gain, larger = self.add(model, stats, model)
+            moves.append(((gain - price) * ADDITION_HANDICAP, larger))
+        return max(moves, key=lambda move: move[0])
+
+    def swap(self, model: Model) -> Move:
+        """The best exchange of a kept column for another, which leaves the size as it is."""
+        moves: list[Move] = [(-math.inf, model)]
+        for column, ridge in model.items():
+            others = _without(model, column)
+            stats = self.statistics(others)
+            gain, swapped = self.add(others, stats, model)
+            moves.append((gain - float(self.worth(stats, ridge)[column]), swapped))
+        return max(moves, key=lambda move: move[0])
+
+    def add_pair(self, model: Model) -> Move:
+        """Two columns at once: nearly parallel ones explain nothing alone, only by difference.
+
+        The first is the best candidate. Its prior variance is the square of the weight that it
+        would get beside its best partner, were both free of a prior.
+        """
+        stats = self.statistics(model)
+        first = self.best_candidate(stats, model)
+        if first is None:
+            return -math.inf, model
+        free = model | {first: 0.0}
+        partner = self.best_candidate(self.statistics(free), free)
+        if partner is None:
+            return -math.inf, model
+        weight = self.statistics(free | {partner: 0.0}).mean[len(model)]
+        ridge = float((self.noise / weight.square().mean()).clamp(MIN_RIDGE, 1 / MIN_RIDGE))
+        larger = model | {first: ridge}
+        gain, largest = self.add(larger, self.statistics(larger), larger)
+        return gain + float(self.worth(stats, ridge)[first]) - 2 * self.settings.price, largest
+
+
+def _overshoot(old: float, best: float) -> float:
+    if max(old, best) < MAX_OVERSHOOT_RATIO * min(old, best):
+        return max(best * math.sqrt(best / old), MIN_RIDGE)
+    return best
+
+
+def _without(model: Model, column: int) -> Model:
+    return {other: ridge for other, ridge in model.items() if other != column}
+
+
+class ReferenceBackend(Backend):
+    def run(self, problem: Regressions, settings: Settings) -> Fit:
+        return in_chunks(_solve, problem, settings)
+
+
+def _solve(problem: Regressions, settings: Settings) -> Fit:
+    unit, targets, norms = standardise(formed(problem.design), problem.targets, problem.intercept)
+    tasks, _, outputs = targets.shape
+    groups = 1 if settings.shared else outputs
+    optimum = Optimum(
+        ridge=unit.new_full((tasks, groups, unit.shape[2]), torch.inf),
+        noise=unit.new_empty(tasks, groups),
+        converged=unit.new_empty(tasks, groups, dtype=torch.bool),
+        steps=unit.new_empty(tasks, groups, dtype=torch.long),
+    )
+    for task in range(tasks):
+        for group, wanted in enumerate(targets[task].chunk(groups, dim=1)):
+            search = Search(unit[task], wanted, problem.observations, settings)
+            model, optimum.converged[task, group], optimum.steps[task, group] = search.run()
+            optimum.ridge[task, group, list(model)] = unit.new_tensor(list(model.values()))
+            optimum.noise[task, group] = search.noise
+    return fit_optimum(problem, norms, optimum, largest_model(optimum.ridge), "reference")

@@ -1,0 +1,1 @@
+"""One GPU program a problem, for small problems on CUDA."""

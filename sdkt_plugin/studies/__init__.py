@@ -1,0 +1,1 @@
+"""Many tests that answer one question."""

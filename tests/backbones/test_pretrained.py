@@ -1,0 +1,153 @@
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from torchvision.transforms.functional import to_tensor
+
+from sdkt_plugin import SdktError, configure, evaluate, load_run, run
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone
+from sdkt_plugin.data.digits import Digits
+from sdkt_plugin.engine.assembly import build_backbone
+
+
+@pytest.fixture
+def picture():
+    smooth = torch.rand(6, 8, 3, generator=torch.Generator().manual_seed(0)).mul(255).byte()
+    return Image.fromarray(smooth.numpy()).resize((400, 300), Image.BICUBIC)
+
+
+def tiny_timm(folder, seed=0):
+    import timm
+
+    torch.manual_seed(seed)
+    model = timm.create_model("test_resnet")
+    folder.mkdir(exist_ok=True)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    settings = {
+        "input_size": [3, 32, 32],
+        "crop_pct": 1.0,
+        "first_conv": "conv1.0",
+        "classifier": "fc",
+    }
+    (folder / "config.json").write_text(
+        json.dumps({"architecture": "test_resnet", "pretrained_cfg": settings})
+    )
+    return f"timm:{folder}"
+
+
+def tiny_hf(folder):
+    import transformers
+
+    config = transformers.ViTConfig(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        image_size=32,
+        patch_size=8,
+    )
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+@pytest.fixture
+def embedded(monkeypatch, tmp_path):
+    """The sizes of the batches that went through a pretrained network, from a cold cache."""
+    monkeypatch.setenv("SDKT_CACHE", str(tmp_path / "cache"))
+    sizes, real = [], PretrainedBackbone.trunk_features
+
+    def counting(backbone, images):
+        sizes.extend([len(images)] if len(images) > 1 else [])
+        return real(backbone, images)
+
+    monkeypatch.setattr(PretrainedBackbone, "trunk_features", counting)
+    return sizes
+
+
+def download(name):
+    try:
+        return build_backbone(name).eval()
+    except SdktError as error:
+        pytest.skip(f"the model hub is out of reach: {error}")
+
+
+def test_timm_features_are_those_of_timms_own_pipeline(picture):
+    import timm
+
+    ours = download("timm:resnet18.a1_in1k")(to_tensor(picture)[None])
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    assert torch.cosine_similarity(ours, model(transform(picture)[None])) > 0.995
+
+
+def test_hf_features_are_those_of_its_own_pipeline(picture):
+    from transformers import AutoImageProcessor, AutoModel
+
+    name = "facebook/dinov2-small"
+    ours = download(f"hf:{name}")(to_tensor(picture)[None])
+    pixels = AutoImageProcessor.from_pretrained(name)(picture, return_tensors="pt")
+    assert (
+        torch.cosine_similarity(ours, AutoModel.from_pretrained(name)(**pixels).pooler_output)
+        > 0.99
+    )
+
+
+@pytest.mark.parametrize("family", [tiny_timm, tiny_hf])
+@pytest.mark.parametrize("finetune", ["frozen", "projection", "full"])
+def test_finetune_decides_what_trains_and_the_run_outlives_its_source(
+    family, finetune, quick, tmp_path
+):
+    name = family(tmp_path / "model")
+    before = build_backbone(name, image_size=24).trunk.state_dict()
+    config = configure(quick, backbone=name, finetune=finetune, steps=3, image_size=24)
+    result = run(config, tmp_path)
+    shutil.rmtree(tmp_path / "model")
+
+    backbone = load_run(result.run_dir).method.backbone
+    same = all(
+        torch.equal(tensor, before[key]) for key, tensor in backbone.trunk.state_dict().items()
+    )
+    assert same == (finetune != "full")
+    assert (backbone.out_features == 128) == (finetune == "projection")
+    assert evaluate(result.run_dir).nll == pytest.approx(result.nll, abs=1e-3)
+
+
+def test_frozen_features_are_cached_by_weights_preprocessing_and_data(embedded, quick, tmp_path):
+    class Mirrored(Digits):
+        def load(self, split):
+            return super().load(split).with_items(super().load(split).items.flip(-1))
+
+    def images_embedded(dataset=None, **changes):
+        embedded.clear()
+        run(configure(quick, backbone=name, steps=0, **changes), tmp_path, dataset=dataset)
+        return sum(embedded)
+
+    name = tiny_timm(tmp_path / "model")
+    assert images_embedded() > 0
+    assert images_embedded(method="protonet") == 0
+    assert images_embedded(image_size=24) > 0
+    assert images_embedded(Mirrored(image_size=32)) > 0
+    tiny_timm(tmp_path / "model", seed=1)
+    assert images_embedded() > 0
+    for path in (tmp_path / "cache" / "features").iterdir():
+        path.write_bytes(b"damaged")
+    assert images_embedded() > 0
+
+
+def test_a_result_carries_the_datasets_note_about_pretraining(quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(Digits, "pretraining_note", "seen before")
+    plain = configure(quick, steps=0)
+    assert run(configure(quick, steps=0, backbone=tiny_timm(tmp_path / "m")), tmp_path).notes == [
+        "seen before"
+    ]
+    assert run(plain, tmp_path).notes == []
+
+
+@pytest.mark.parametrize("family", ["timm", "hf"])
+def test_a_folder_that_holds_no_model_is_named(family, tmp_path):
+    with pytest.raises(SdktError, match="cannot load the pretrained model"):
+        build_backbone(f"{family}:{tmp_path}")

@@ -1,0 +1,214 @@
+import errno
+import json
+import random
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from sdkt_plugin import DivergedError, Protocol, SdktError, configure, evaluate, load_run, run
+from sdkt_plugin.data.digits import Digits
+from sdkt_plugin.engine.experiment import Experiment, open_tester
+from sdkt_plugin.records.run_folder import RunFolder, claim
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def run_dir(trained_run, tmp_path):
+    return Path(shutil.copytree(trained_run, tmp_path / "run"))
+
+
+def weights(run_dir):
+    return load_run(run_dir).method.state_dict()
+
+
+def start(out, flags):
+    command = [sys.executable, "-m", "sdkt_plugin", "run", "--no-tracking", "--out", out, *flags]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def test_a_reloaded_run_predicts_as_before(quick, tmp_path):
+    trained = Experiment(configure(quick)).train(RunFolder(tmp_path))
+    tasks = Digits().load("test").episodes(Protocol(3, 10, 5), 0, range(2))
+    before, after = (
+        each.adapt(tasks.support_x, tasks.support_y).predict(tasks.query_x)
+        for each in (trained, load_run(tmp_path))
+    )
+    assert torch.equal(before.probabilities, after.probabilities)
+
+
+def test_a_run_predicts_with_the_temperature_and_the_accuracy_that_it_reported(run_dir):
+    stored = RunFolder(run_dir).own_result()
+    tasks = Digits().load("test").episodes(Protocol(3, 10, 5), 0, range(stored.episodes))
+    prediction = load_run(run_dir).adapt(tasks.support_x, tasks.support_y).predict(tasks.query_x)
+    assert prediction.calibration.temperature == stored.temperature != 1
+    assert (prediction.labels == tasks.query_y).double().mean() == pytest.approx(stored.accuracy)
+
+
+def test_testing_again_adds_a_result_and_keeps_the_first(run_dir):
+    again = evaluate(run_dir)
+    dense = evaluate(run_dir, {"strategy": "gp", "shots": 4})
+    first, *later = RunFolder(run_dir).results()
+    assert later == [again, dense]
+    assert (again.accuracy, again.nll) == (first.accuracy, first.nll)
+    assert (dense.strategy, dense.support_vectors, first.strategy) == ("gp", 12, "rvm-shared")
+
+
+def test_tuning_and_calibration_never_see_the_test_classes(run_dir):
+    class Scrambled(Digits):
+        def load(self, split):
+            loaded = super().load(split)
+            return loaded.with_items(loaded.items.flip(0)) if split == "test" else loaded
+
+    changes = {"strategy": "gp", "tune": True, "shots": 10, "queries": 5}
+    real, scrambled = evaluate(run_dir, changes), evaluate(run_dir, changes, dataset=Scrambled())
+    assert (real.tuned, real.temperature) == (scrambled.tuned, scrambled.temperature)
+    assert real.tuned
+    assert real.accuracy > 0.8 > scrambled.accuracy
+
+
+def test_each_image_is_embedded_once_however_many_tests_follow(run_dir):
+    tester, embedded = open_tester(run_dir, {"episodes": 300}), []
+    tester.run.method.backbone.register_forward_hook(lambda _, x, y: embedded.append(len(y)))
+    for strategy in ("gp", "rvm", "k-medoids"):
+        tester.test({"strategy": strategy})
+    images = sum(len(Digits().load(split).labels) for split in ("val", "test"))
+    assert images / 2 < sum(embedded) <= images + 2
+
+
+def test_novelty_flags_classes_outside_the_episode_and_the_rvms_variance_does_not(run_dir):
+    result = evaluate(run_dir, {"ways": 2, "episodes": 60})
+    assert result.auroc > 0.75
+    assert result.auroc_variance < 0.5
+    assert evaluate(run_dir).auroc is None  # Three ways leave no digit outside.
+
+
+def test_the_weights_with_the_best_validation_accuracy_are_kept(quick, tmp_path):
+    experiment, seen = Experiment(configure(quick, steps=6, val_every=2)), []
+    accuracies = iter([0.5, 0.9, 0.7])
+
+    def validate():
+        seen.append({name: t.clone() for name, t in experiment.method.state_dict().items()})
+        return {"accuracy": next(accuracies)}
+
+    experiment.validate = validate
+    experiment.train(RunFolder(tmp_path))
+    torch.testing.assert_close(weights(tmp_path), seen[1], atol=0, rtol=0)
+    assert RunFolder(tmp_path).history()["best_step"] == 4
+
+
+def test_a_run_killed_at_random_moments_ends_with_the_same_weights(quick, quick_flags, tmp_path):
+    whole = run(configure(quick, steps=60, checkpoint_every=1), tmp_path / "whole")
+    out, chance = tmp_path / "killed", random.Random(0)
+    flags = [
+        *quick_flags,
+        "--set",
+        "steps=60",
+        "--set",
+        "checkpoint_every=1",
+        "--method",
+        "sparse-dkt",
+    ]
+
+    def stamps():
+        return [path.stat().st_mtime_ns for path in out.glob("*/checkpoint.safetensors")]
+
+    for _ in range(2):
+        before, process = stamps(), start(out, flags)
+        while stamps() == before:
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.3))
+        process.kill()
+        process.communicate()
+    output, _ = start(out, flags).communicate()
+    assert "Resuming" in output
+    (resumed,) = out.iterdir()
+    torch.testing.assert_close(weights(resumed), weights(whole.run_dir), atol=0, rtol=0)
+    assert RunFolder(resumed).own_result().nll == whole.nll
+
+
+def test_two_runs_at_once_and_a_later_one_each_get_their_own_folder(quick, quick_flags, tmp_path):
+    config = configure(quick)
+    with claim(tmp_path, config) as busy:
+        other = start(tmp_path, [*quick_flags, "--method", "sparse-dkt"])
+        Experiment(config).train(busy)
+        assert other.communicate()[0].count(f"{busy.path}-2") == 1
+    assert run(config, tmp_path).run_dir == str(busy.path)  # It had no result yet.
+    assert run(config, tmp_path).run_dir == f"{busy.path}-3"
+
+
+def test_a_full_disk_stops_the_run_and_leaves_its_checkpoint_whole(quick, tmp_path, monkeypatch):
+    config, write, writes = configure(quick, checkpoint_every=5), Path.write_bytes, []
+
+    def filling(path, content):
+        writes.append(path)
+        if len(writes) > 2:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        with pytest.raises(SdktError, match=r"checkpoint\.safetensors: No space left"):
+            run(config, tmp_path / "full")
+    assert not list(tmp_path.rglob("*partial*"))
+    resumed, whole = run(config, tmp_path / "full"), run(config, tmp_path / "whole")
+    torch.testing.assert_close(weights(resumed.run_dir), weights(whole.run_dir), atol=0, rtol=0)
+
+
+def test_a_read_only_place_is_named_before_training(quick, tmp_path, monkeypatch):
+    def refuse(*_, **__):  # Permissions do not stop root, which CI is.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with pytest.raises(SdktError, match=r"cannot write .*Read-only"):
+        run(configure(quick), tmp_path)
+
+
+def test_a_diverging_run_says_so(quick, tmp_path):
+    with pytest.raises(DivergedError, match="lower lr"):
+        run(configure(quick, method="protonet", lr=1e30), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["config.json", "weights.safetensors", "history.json"])
+def test_a_cut_off_file_is_refused_by_name(run_dir, name):
+    (run_dir / name).write_bytes((run_dir / name).read_bytes()[:-20])
+    with pytest.raises(SdktError, match=f"{name} is damaged"):
+        evaluate(run_dir)
+
+
+def test_one_changed_bit_of_the_weights_is_noticed(run_dir):
+    content = bytearray((run_dir / "weights.safetensors").read_bytes())
+    content[-1000] ^= 1
+    (run_dir / "weights.safetensors").write_bytes(content)
+    with pytest.raises(SdktError, match="checksum"):
+        load_run(run_dir)
+
+
+def test_a_newer_format_is_refused_by_name(run_dir):
+    stored = json.loads((run_dir / "config.json").read_text())
+    (run_dir / "config.json").write_text(json.dumps(stored | {"format_version": 2}))
+    with pytest.raises(SdktError, match=r"config\.json has sdkt-run format 2.*upgrade"):
+        load_run(run_dir)
+
+
+def test_a_finished_run_of_format_1_opens_and_gives_its_result(tmp_path):
+    stored = RunFolder(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
+    assert stored.versions()["sdkt-plugin"] == "0.1.0"
+    assert evaluate(stored.path).nll == pytest.approx(stored.own_result().nll, abs=0.01)
+
+
+def test_an_interrupted_run_of_format_1_resumes(tmp_path):
+    stored = RunFolder(shutil.copytree(FIXTURES / "interrupted-run-v1", tmp_path / "run"))
+    steps = []
+    Experiment(stored.config()).train(stored, lambda row: steps.append(row["step"]))
+    assert steps == [30]
+    torch.testing.assert_close(
+        weights(stored.path), weights(FIXTURES / "run-v1"), atol=5e-3, rtol=0
+    )
