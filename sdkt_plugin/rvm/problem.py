@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from sdkt_plugin.rvm.design import Design
+from sdkt_plugin.rvm.design import Design, detached
 
 # The Numba back end packs a column's index into the last bits of a float.
 MAX_COLUMNS = 2**22
@@ -39,7 +39,7 @@ class Start(NamedTuple):
     """The model that a search goes on from. A group is the outputs that share it: one, or all."""
 
     alpha: Tensor  # (tasks, groups, p), for the unscaled columns; inf outside the model
-    noise: Tensor  # (tasks, groups)
+    noise: Tensor  # (tasks, groups): where learned noise starts; else the fixed noise
 
 
 class Regressions(NamedTuple):
@@ -49,9 +49,24 @@ class Regressions(NamedTuple):
     targets: Tensor  # (tasks, rows, outputs)
     intercept: bool  # whether the columns and the targets are still to be centred
     observations: int  # the dimension of the Gaussian in Eq. 7; an intercept uses up one
-    start: Start | None = None  # within the budget, and without barred columns
+    start: Start | None = None  # with the pinned columns, within the budget; no barred ones
     keep: Tensor | None = None  # (tasks, p): columns that stay in the model, and count in its size
     forbid: Tensor | None = None  # (tasks, p): columns that never enter it
+
+    @property
+    def steered(self) -> bool:
+        """Whether there is a start or a mask."""
+        return not (self.start is None and self.keep is None and self.forbid is None)
+
+    def of_tasks(self, tasks: slice) -> "Regressions":
+        """Some of the tasks, detached."""
+        return self._replace(
+            design=detached(self.design, tasks),
+            targets=self.targets.detach()[tasks],
+            start=self.start and Start(self.start.alpha[tasks], self.start.noise[tasks]),
+            keep=None if self.keep is None else self.keep[tasks],
+            forbid=None if self.forbid is None else self.forbid[tasks],
+        )
 
 
 class Settings(NamedTuple):

@@ -10,6 +10,7 @@ from sdkt_plugin.rvm.convergence import counted
 from sdkt_plugin.rvm.design import Design, shape_of
 from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import MAX_COLUMNS, Regressions, Settings
+from sdkt_plugin.rvm.start import steer
 
 
 def solve(
@@ -22,6 +23,9 @@ def solve(
     price: float = 0.0,
     max_vectors: int | None = None,
     intercept: bool = False,
+    start: Fit | None = None,
+    keep: Tensor | None = None,
+    forbid: Tensor | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
     backend: str = "auto",
@@ -29,7 +33,7 @@ def solve(
 ) -> Fit:
     """Fit relevance vector machines by the sequential algorithm of Tipping and Faul.
 
-    From the empty model, each step adds, re-estimates, deletes or swaps a column so as to raise::
+    Each step adds, re-estimates, deletes or swaps a column so as to raise::
 
         log N(targets; 0, design diag(1 / alpha) design' + noise I) - price * (columns kept)
 
@@ -43,6 +47,11 @@ def solve(
         price: the nats that a vector must earn to stay, summed over the outputs that share it.
         max_vectors: a hard budget of distinct vectors. Several outputs need ``shared``.
         intercept: fit an offset under a flat prior. It does not count as a vector.
+        start: an earlier fit to go on from, in place of the empty model. Its settings may have
+            been others, and rows and columns may have been appended since.
+        keep: a boolean mask, (tasks, p) or (p,), of columns that every output keeps. They count
+            as vectors. A column of zeros, or a constant one beside an intercept, is left out.
+        forbid: such a mask of columns that no output keeps.
         tol: stop when no move gains this many nats.
         max_iter: stop, not converged, after this many steps.
         backend: "reference", "numba" or "triton"; "auto" takes the tuned one for the device.
@@ -78,6 +87,8 @@ def solve(
         check=bool(check),
     )
     problem = Regressions(design, targets, bool(intercept), targets.shape[1] - bool(intercept))
+    if start is not None or keep is not None or forbid is not None:
+        problem = steer(problem, settings, start, keep, forbid)
     fit = backends.run(backend, problem, settings)
     # Every back end marks bad input with NaN evidence, which spares good input a pass over it.
     if check and not math.isfinite(fit.log_evidence.sum()):

@@ -117,6 +117,10 @@ def test_a_problem_with_too_many_columns_goes_to_numba(solve: Solver) -> None:
     assert solve(randn(1, 5, 3000), randn(1, 5, 1), max_vectors=2).backend == "numba"
 
 
+def test_a_problem_with_a_mask_is_passed_on(solve: Solver) -> None:
+    assert not solve(*kernel_episode(), forbid=torch.ones(24, dtype=torch.bool)).kept.any()
+
+
 def test_a_model_past_the_last_tile_goes_to_numba_or_without_the_check_stops(
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:

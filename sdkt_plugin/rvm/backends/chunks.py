@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from sdkt_plugin.rvm import checks
-from sdkt_plugin.rvm.design import compress, detached, factors_of, formed, shape_of
+from sdkt_plugin.rvm.design import compress, factors_of, formed, shape_of
 from sdkt_plugin.rvm.evidence import with_intercept
 from sdkt_plugin.rvm.fit import Fit, concatenate
 from sdkt_plugin.rvm.problem import Regressions, Settings
@@ -26,7 +26,7 @@ def in_chunks(
     scratch: int = 0,
 ) -> Fit:
     """Call ``run``, which needs ``scratch`` entries a task, on formed or compressed designs."""
-    design, targets, intercept, observations = problem[:4]
+    design, targets, intercept = problem[:3]
     tasks, rows, columns = shape_of(design)
     on_cpu = targets.device.type == "cpu"
     factors = factors_of(design)
@@ -39,15 +39,15 @@ def in_chunks(
 
     fits = []
     for start in range(0, tasks, size):
-        chunk = slice(start, start + size)
-        part, wanted = detached(design, chunk), targets.detach()[chunk]
+        chunk = problem.of_tasks(slice(start, start + size))
+        part, wanted = chunk.design, chunk.targets
         if compressed and not isinstance(part, Tensor):
-            small = compress(*part, wanted, intercept)
-            fit = run(Regressions(*small, False, observations), settings)
+            small, few = compress(*part, wanted, intercept)
+            fit = run(chunk._replace(design=small, targets=few, intercept=False), settings)
             if intercept:
                 fit = replace(fit, log_evidence=fit.log_evidence - 0.5 * math.log(rows))
                 fit = with_intercept(fit, part, wanted)
         else:
-            fit = run(Regressions(formed(part), wanted, intercept, observations), settings)
+            fit = run(chunk._replace(design=formed(part)), settings)
         fits.append(fit)
     return concatenate(fits)

@@ -18,6 +18,7 @@ from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import (
     ADDITION_HANDICAP,
     MAX_OVERSHOOT_RATIO,
+    MAX_PINNED_RIDGE,
     MIN_RELEVANCE,
     MIN_RIDGE,
     MIN_SPARSITY,
@@ -43,16 +44,22 @@ class Statistics(NamedTuple):
 class Search:
     """Greedy ascent on ``evidence - price * size``, for outputs that share one model."""
 
-    def __init__(self, unit: Tensor, targets: Tensor, observations: int, settings: Settings):
-        self.unit, self.targets, self.settings = unit, targets, settings
-        self.observations = max(observations, 1)
-        self.noise = settings.noise
+    def __init__(
+        self,
+        unit: Tensor,
+        targets: Tensor,
+        pinned: Tensor,
+        barred: Tensor,
+        observations: int,
+        settings: Settings,
+    ):
+        self.unit, self.targets, self.pinned, self.barred = unit, targets, pinned, barred
+        self.observations, self.settings = max(observations, 1), settings
 
-    def run(self) -> tuple[Model, bool, int]:
+    def run(self, model: Model, noise: float) -> tuple[Model, bool, int]:
         """The final model, whether it converged, and the number of steps."""
-        settings = self.settings
+        settings, self.noise = self.settings, noise
         floor = NOISE_FLOOR * (self.statistics({}).residual / self.observations or settings.noise)
-        model: Model = {}
         steps, held = 0, settings.learn_noise
         while True:
             held = held and steps < NOISE_WARM_UP
@@ -101,7 +108,7 @@ class Search:
     def best_candidate(self, stats: Statistics, excluded: Model) -> int | None:
         """The most relevant column outside ``excluded``, which is also the one worth most."""
         relevance = torch.where(stats.sparsity > MIN_SPARSITY, stats.signal / stats.sparsity, 0)
-        relevance[list(excluded)] = 0
+        relevance[list(excluded)] = relevance[self.barred] = 0
         return int(relevance.argmax()) if relevance.max() > 0 else None
 
     def add(self, model: Model, stats: Statistics, excluded: Model) -> Move:
@@ -116,13 +123,15 @@ class Search:
     def single_move(self, model: Model) -> Move:
         """The best re-estimation, deletion or addition."""
         price, stats = self.settings.price, self.statistics(model)
-        best_ridge = self.best_ridge(stats)
+        ceiling = torch.where(self.pinned, MAX_PINNED_RIDGE, torch.inf)
+        best_ridge = self.best_ridge(stats).minimum(ceiling)
         best_worth = self.worth(stats, best_ridge)
         moves: list[Move] = [(-math.inf, model)]
         for column, ridge in model.items():
             worth = float(self.worth(stats, ridge)[column])
-            if best_worth[column] > price:
-                better = model | {column: _overshoot(ridge, float(best_ridge[column]))}
+            if best_worth[column] > price or self.pinned[column]:
+                further = _overshoot(ridge, float(best_ridge[column]))
+                better = model | {column: min(further, float(ceiling[column]))}
                 moves.append((float(best_worth[column]) - worth, better))
             else:  # The tolerance is added so that any deletion that loses nothing is made.
                 moves.append((price - worth + self.settings.tol, _without(model, column)))
@@ -135,6 +144,8 @@ class Search:
         """The best exchange of a kept column for another, which leaves the size as it is."""
         moves: list[Move] = [(-math.inf, model)]
         for column, ridge in model.items():
+            if self.pinned[column]:
+                continue
             others = _without(model, column)
             stats = self.statistics(others)
             gain, swapped = self.add(others, stats, model)
@@ -181,16 +192,24 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
     unit, targets, norms = standardise(formed(problem.design), problem.targets, problem.intercept)
     tasks, _, outputs = targets.shape
     groups = 1 if settings.shared else outputs
+    nothing = torch.zeros_like(norms, dtype=torch.bool)
+    pinned, barred = (nothing if mask is None else mask for mask in (problem.keep, problem.forbid))
+    alpha, noise = problem.start or (torch.inf, unit.new_full((tasks, groups), settings.noise))
+    ridge = (alpha * noise[..., None] / norms[:, None] ** 2).clamp(min=MIN_RIDGE)
+    ridge = torch.where(pinned[:, None], ridge.clamp(max=MAX_PINNED_RIDGE), ridge)
+    starting = (ridge < torch.inf) & (norms[:, None] > 0)
     optimum = Optimum(
-        ridge=unit.new_full((tasks, groups, unit.shape[2]), torch.inf),
-        noise=unit.new_empty(tasks, groups),
+        ridge=torch.full_like(ridge, torch.inf),
+        noise=torch.empty_like(noise),
         converged=unit.new_empty(tasks, groups, dtype=torch.bool),
         steps=unit.new_empty(tasks, groups, dtype=torch.long),
     )
     for task in range(tasks):
         for group, wanted in enumerate(targets[task].chunk(groups, dim=1)):
-            search = Search(unit[task], wanted, problem.observations, settings)
-            model, optimum.converged[task, group], optimum.steps[task, group] = search.run()
-            optimum.ridge[task, group, list(model)] = unit.new_tensor(list(model.values()))
-            optimum.noise[task, group] = search.noise
+            at, masks = (task, group), (pinned[task], barred[task])
+            search = Search(unit[task], wanted, *masks, problem.observations, settings)
+            model = {j: float(ridge[at][j]) for j in starting[at].nonzero()[:, 0].tolist()}
+            model, optimum.converged[at], optimum.steps[at] = search.run(model, float(noise[at]))
+            optimum.ridge[at][list(model)] = unit.new_tensor(list(model.values()))
+            optimum.noise[at] = search.noise
     return fit_optimum(problem, norms, optimum, largest_model(optimum.ridge), "reference")

@@ -19,7 +19,7 @@ from sdkt_plugin.rvm.backends.numba.model import Model, clear, new_model
 from sdkt_plugin.rvm.backends.numba.search import search
 from sdkt_plugin.rvm.design import formed
 from sdkt_plugin.rvm.fit import Fit
-from sdkt_plugin.rvm.problem import MIN_RIDGE, Regressions, Settings
+from sdkt_plugin.rvm.problem import MIN_RIDGE, Regressions, Settings, TooLargeError
 
 MAX_MODEL_SIZE = 4096
 # The most entries in a thread's Gram cache. Only the rows that are used take up memory.
@@ -78,7 +78,16 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
     cached_rows = min(columns, max(MAX_CACHE_ENTRIES // columns, MIN_CACHED_ROWS))
     # A column on trial needs a row of the cache beside those of the kept ones.
     slots = min(settings.budget, cached_rows - (cached_rows < columns), MAX_MODEL_SIZE)
-    shape = (problem.intercept, problem.observations, cached_rows, slots)
+    keep, forbid = (
+        np.zeros((tasks, columns), np.bool_) if mask is None else mask.numpy(force=True).copy()
+        for mask in (problem.keep, problem.forbid)
+    )
+    if problem.start is not None:  # The search reads its start from where it writes its result.
+        results.alpha[:] = problem.start.alpha.mT.numpy(force=True)
+        results.noise[:] = problem.start.noise.numpy(force=True)
+    if ((results.alpha < np.inf) | keep[..., None]).sum(1).max() > slots:
+        raise TooLargeError
+    shape = (keep, forbid, problem.intercept, problem.observations, cached_rows, slots)
 
     def solve_block(start: int, stop: int) -> np.ndarray:
         return _solve_tasks(design, targets, *shape, settings, results, start, stop)
@@ -115,6 +124,8 @@ def _stack(blocks: list[np.ndarray]) -> np.ndarray:
 def _solve_tasks(
     design: np.ndarray,
     targets: np.ndarray,
+    keep: np.ndarray,
+    forbid: np.ndarray,
     intercept: bool,
     observations: int,
     cached_rows: int,
@@ -135,8 +146,11 @@ def _solve_tasks(
         for j in range(columns):
             results.centre[task, j] = gram.centre[j]
         for first in range(0, outputs, together):
-            clear(model, gram, first)
-            noise, converged, steps = search(model, gram, design[task], observations, settings)
+            clear(model, gram, first, keep[task], forbid[task])
+            alpha, noise = results.alpha[task, :, first], results.noise[task, first]
+            noise, converged, steps = search(
+                model, gram, design[task], alpha, noise, observations, settings
+            )
             volume = observations * np.log(2 * np.pi * noise) + intercept * np.log(rows)
             covariance = _write_posterior(model, gram, noise, volume, results, task, first)
             for output in range(first, first + together):
@@ -176,6 +190,7 @@ def _write_posterior(
             for other in range(k + 1):
                 mean[other] += white * root[k, other]
             residual -= white**2
+        results.alpha[task, :, output] = np.inf
         for k, column in enumerate(kept):
             scale, ridge = gram.scale[column], model.ridge[model.slot_of[column]]
             results.alpha[task, column, output] = ridge / (noise * scale**2)

@@ -15,7 +15,7 @@ import numpy as np
 
 from sdkt_plugin.rvm.backends.numba.gram import Gram, combine_rows, gram_row
 from sdkt_plugin.rvm.backends.numba.jit import allocating, compiled, inlined
-from sdkt_plugin.rvm.problem import ILL_CONDITIONED
+from sdkt_plugin.rvm.problem import ILL_CONDITIONED, MAX_PINNED_RIDGE
 
 
 class Model(NamedTuple):
@@ -30,7 +30,8 @@ class Model(NamedTuple):
     variance: np.ndarray  # (slots,): its diagonal, contiguous
     mean: np.ndarray  # (outputs, slots)
     slot_of: np.ndarray  # (p,): -1 outside the model
-    sparsity: np.ndarray  # (p,): S
+    ceiling: np.ndarray  # (p,): the largest ridge allowed; finite for a pinned column
+    sparsity: np.ndarray  # (p,): S; -inf for a barred column
     quality: np.ndarray  # (outputs, p): Q
     energy: np.ndarray  # (p,): Q^2, summed over the outputs
     direction: np.ndarray  # (slots,): u
@@ -53,6 +54,7 @@ def new_model(columns: int, outputs: int, slots: int) -> Model:
         np.empty((outputs, slots)),
         np.empty(columns, np.int64),
         np.empty(columns),
+        np.empty(columns),
         np.empty((outputs, columns)),
         np.empty(columns),
         np.empty(slots),
@@ -64,11 +66,16 @@ def new_model(columns: int, outputs: int, slots: int) -> Model:
 
 
 @compiled
-def clear(model: Model, gram: Gram, first_output: int) -> None:
+def clear(
+    model: Model, gram: Gram, first_output: int, keep: np.ndarray, forbid: np.ndarray
+) -> None:
     """Become the empty model of the outputs that start at ``first_output``."""
     model.size[0], model.residual[0], model.slot_of[:] = 0, 0.0, -1
     for j in range(len(model.sparsity)):
         model.sparsity[j], model.energy[j] = 1.0 if gram.scale[j] > 0 else 0.0, 0.0
+        model.ceiling[j] = MAX_PINNED_RIDGE if keep[j] else np.inf
+        if forbid[j]:
+            model.sparsity[j] = -np.inf
     for output in range(len(model.pull)):
         model.residual[0] += gram.energy[first_output + output]
         overlap = gram.overlap[first_output + output]

@@ -25,12 +25,23 @@ _PLACE_BITS = MAX_COLUMNS - 1
 
 @compiled
 def search(
-    model: Model, gram: Gram, design: np.ndarray, observations: int, settings: Settings
+    model: Model,
+    gram: Gram,
+    design: np.ndarray,
+    alpha: np.ndarray,
+    noise: float,
+    observations: int,
+    settings: Settings,
 ) -> tuple[float, bool, int]:
-    """Climb from the empty model. Returns the noise, whether it converged, and the steps taken."""
+    """Climb from ``alpha`` and ``noise``. Returns the noise, convergence, and the steps taken."""
     values = max(observations, 1) * len(model.pull)
-    noise, tol = settings.noise, settings.tol
-    floor = NOISE_FLOOR * (model.residual[0] / values if model.residual[0] > 0 else noise)
+    tol = settings.tol
+    floor = NOISE_FLOOR * (model.residual[0] / values if model.residual[0] > 0 else settings.noise)
+    for column in range(len(alpha)):
+        ridge = max(alpha[column] * noise * gram.scale[column] ** 2, MIN_RIDGE)
+        ridge = min(ridge, model.ceiling[column])
+        if gram.scale[column] > 0 and ridge < np.inf:
+            set_ridge(model, gram, design, column, ridge)
     steps, held = 0, settings.learn_noise
     while True:
         size, held = model.size[0], held and steps < NOISE_WARM_UP
@@ -128,13 +139,15 @@ def _kept_move(model: Model, slot: int, noise: float, settings: Settings) -> tup
     """The gain and the new ridge of re-estimating or deleting the column in ``slot``."""
     outputs, price = len(model.pull), settings.price
     sparsity, signal = _kept_statistics(model, slot, noise)
-    old, new = model.ridge[slot], _best_ridge(sparsity, signal)
-    if new == np.inf or (price > 0 and _worth(sparsity, signal, new, outputs) <= price):
+    ceiling = model.ceiling[model.column[slot]]
+    old, new = model.ridge[slot], min(_best_ridge(sparsity, signal), ceiling)
+    priced = price > 0 and ceiling == np.inf
+    if new == np.inf or (priced and _worth(sparsity, signal, new, outputs) <= price):
         return price - _worth(sparsity, signal, old, outputs) + settings.tol, np.inf
     fit = signal * (old - new) / ((new + sparsity) * (old + sparsity))
     growth = old * (new + sparsity) / (new * (old + sparsity))
     if max(new, old) < MAX_OVERSHOOT_RATIO * min(new, old):
-        new = max(new * np.sqrt(new / old), MIN_RIDGE)
+        new = min(max(new * np.sqrt(new / old), MIN_RIDGE), ceiling)
     return 0.5 * outputs * (fit - np.log(growth)), new
 
 
@@ -180,6 +193,8 @@ def _single_move(model: Model, noise: float, settings: Settings) -> Move:
 def _swap(model: Model, gram: Gram, noise: float) -> Move:
     best = NO_MOVE
     for slot in range(model.size[0]):
+        if model.ceiling[model.column[slot]] < np.inf:
+            continue
         aim_at_kept(model, gram, slot)
         worth, column, ridge = _best_addition(model, 1 / model.sigma[slot, slot], -1, noise)
         sparsity, signal = _kept_statistics(model, slot, noise)

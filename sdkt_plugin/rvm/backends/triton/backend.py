@@ -36,6 +36,8 @@ def launch_options(slots: int, columns: int, outputs: int) -> dict[str, int]:
 
 class TritonBackend(Backend):
     def run(self, problem: Regressions, settings: Settings) -> Fit:
+        if problem.steered:  # The kernel starts from the empty model, and takes no masks.
+            raise TooLargeError
         scratch = scratch_entries(shape_of(problem.design)[2], problem.targets.shape[2])
         return in_chunks(_solve, problem, settings, scratch)
 
