@@ -1,5 +1,6 @@
 """Design matrices, given whole or as two factors."""
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import torch
@@ -7,9 +8,19 @@ from torch import Tensor
 
 # A column that centring shrinks to this share of its squared norm holds only rounding error.
 CONSTANT_COLUMN = 1e-12
+# The entries a task of a piece, where a matrix is read piece by piece.
+PIECE_ENTRIES = 2**22
 
 # (tasks, n, p), or left (tasks, n, d) and right (tasks, p, d), which stand for left @ right.mT.
 Design: TypeAlias = Tensor | tuple[Tensor, Tensor]
+
+
+def pieces(
+    length: int, width: int, entries: int = PIECE_ENTRIES, at_least: int = 1
+) -> Iterator[slice]:
+    """Ranges that cover ``length`` lines of ``width`` entries, about ``entries`` at a time."""
+    size = max(entries // max(width, 1), at_least)
+    return (slice(first, first + size) for first in range(0, length, size))
 
 
 def factors_of(design: Design) -> tuple[Tensor, ...]:

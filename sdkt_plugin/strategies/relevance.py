@@ -40,7 +40,7 @@ class RVM(KernelStrategy):
         max_vectors: PositiveInt | None = None
         """A hard budget of distinct vectors."""
         tol: PositiveFloat = 1e-4
-        backend: Literal["auto", "reference", "numba", "triton"] = "auto"
+        backend: Literal["auto", "reference", "numba", "triton", "blocks"] = "auto"
 
     shared: ClassVar[bool] = False
     regression = True

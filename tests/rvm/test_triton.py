@@ -113,15 +113,15 @@ def test_a_model_that_outgrows_a_tile_is_redone_in_the_next(solve: Solver) -> No
     assert_agrees(solve, design, targets)
 
 
-def test_a_problem_with_too_many_columns_goes_to_numba(solve: Solver) -> None:
-    assert solve(randn(1, 5, 3000), randn(1, 5, 1), max_vectors=2).backend == "numba"
+def test_a_problem_with_too_many_columns_goes_to_blocks(solve: Solver) -> None:
+    assert solve(randn(1, 5, 3000), randn(1, 5, 1), max_vectors=2).backend == "blocks"
 
 
 def test_a_problem_with_a_mask_is_passed_on(solve: Solver) -> None:
     assert not solve(*kernel_episode(), forbid=torch.ones(24, dtype=torch.bool)).kept.any()
 
 
-def test_a_model_past_the_last_tile_goes_to_numba_or_without_the_check_stops(
+def test_a_model_past_the_last_tile_goes_to_blocks_or_without_the_check_stops(
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
     monkeypatch.setenv("TRITON_INTERPRET", "1")
@@ -136,7 +136,7 @@ for check in (True, False):
     fit = rvm.solve(design, targets, backend="triton", check=check)
     print(fit.backend, fit.converged.item(), fit.kept.sum().item())
 """
-    assert run_script(script).splitlines() == ["numba True 10", "triton False 8"]
+    assert run_script(script).splitlines() == ["blocks True 10", "triton False 8"]
 
 
 def test_tensors_on_the_cpu_are_refused_outside_the_interpreter() -> None:

@@ -15,18 +15,26 @@ _BACKENDS = {
     "reference": "reference:ReferenceBackend",
     "numba": "numba.backend:NumbaBackend",
     "triton": "triton.backend:TritonBackend",
+    "blocks": "blocks.backend:BlocksBackend",
 }
-_ROOMIEST = "numba"
+_ROOMIEST = "blocks"
 
 
 def run(name: str, problem: Regressions, settings: Settings) -> Fit:
     """Solve on the back end of this name, or for "auto" on the first that suits."""
     if name == "auto":
-        tuned = "triton" if problem.targets.is_cuda and find_spec("triton") else "numba"
-        name = tuned if _load(tuned).suits(problem, settings) else _ROOMIEST
+        suitable = (each for each in _in_line(problem) if _load(each).suits(problem, settings))
+        name = next(suitable, _ROOMIEST)
     with suppress(TooLargeError):
         return _load(name).run(problem, settings)
     return _load(_ROOMIEST).run(problem, settings)
+
+
+def _in_line(problem: Regressions) -> tuple[str, ...]:
+    """The back ends that "auto" asks, in order. None of them leaves the problem's device."""
+    if problem.targets.is_cpu:
+        return "blocks", "numba"
+    return ("triton",) if problem.targets.is_cuda and find_spec("triton") else ()
 
 
 @cache
