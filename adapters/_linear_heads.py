@@ -53,8 +53,10 @@ class RidgeHead(Head):
     def fit(cls, features: Tensor, targets: Tensor, ridge: float) -> Self:
         rows, targets = _with_bias(features.double()), targets.double()
         items, width = rows.shape[1:]
-        precision = rows.mT @ rows + ridge * torch.eye(width, device=rows.device)
-        covariance = torch.linalg.inv_ex(precision).inverse
+        identity = torch.eye(width, dtype=rows.dtype, device=rows.device)
+        cholesky = torch.linalg.cholesky_ex(rows.mT @ rows + ridge * identity).L
+        root = torch.linalg.solve_triangular(cholesky, identity, upper=False)
+        covariance = root.mT @ root
         weights = covariance @ rows.mT @ targets
         fitted = width - ridge * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
         residual = (rows @ weights - targets).square().sum(1, keepdim=True)

@@ -9,6 +9,7 @@ from typing import Any
 import gpytorch
 import torch
 from gpytorch.kernels import Kernel, ScaleKernel
+from gpytorch.kernels.kernel import sq_dist
 from linear_operator import to_dense
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -82,11 +83,30 @@ class _Scaled(ScaleKernel):
         self.outputscale = torch.tensor(1.0)
 
 
+class _Unwaiting(Kernel):
+    """Distances without GPyTorch's comparison of the two inputs, which waits for a GPU."""
+
+    def covar_dist(
+        self, x1: Tensor, x2: Tensor, diag: bool = False, square_dist: bool = False, **_: Any
+    ) -> Tensor:
+        squared = (x1 - x2).square().sum(-1) if diag else sq_dist(x1, x2)
+        # The floor keeps the root's gradient finite at a distance of zero.
+        return squared if square_dist else squared.clamp_min(1e-30).sqrt()
+
+
+class _RBF(_Unwaiting, gpytorch.kernels.RBFKernel):
+    pass
+
+
+class _Matern(_Unwaiting, gpytorch.kernels.MaternKernel):
+    pass
+
+
 class RBF(_Scaled):
     """The squared exponential, with a learned length scale."""
 
     def __init__(self, features: int) -> None:
-        super().__init__(gpytorch.kernels.RBFKernel())
+        super().__init__(_RBF())
         # Distances between features of unit size grow as the root of their number.
         self.base_kernel.lengthscale = features**0.5
 
@@ -95,7 +115,7 @@ class Matern(_Scaled):
     """Matérn 5/2, with a learned length scale."""
 
     def __init__(self, features: int) -> None:
-        super().__init__(gpytorch.kernels.MaternKernel(nu=2.5))
+        super().__init__(_Matern(nu=2.5))
         self.base_kernel.lengthscale = features**0.5
 
 

@@ -45,7 +45,7 @@ def formed(design: Design) -> Tensor:
     if isinstance(design, Tensor):
         return design
     left, right = design
-    return left.double() @ right.double().mT
+    return left.double().bmm(right.double().mT)
 
 
 def take_columns(design: Design, index: Tensor) -> Tensor:
@@ -78,15 +78,14 @@ def standardise(design: Tensor, targets: Tensor, intercept: bool) -> tuple[Tenso
     A constant column becomes zero and gets norm 0, so that no back end can choose it.
     """
     design, targets = design.double(), targets.double()
-    raw_energy = energy = design.square().sum(1)
+    raw_norms = norms = torch.linalg.vector_norm(design, dim=1)
     if intercept:
         design = design - design.mean(1, keepdim=True)
         targets = targets - targets.mean(1, keepdim=True)
-        energy = design.square().sum(1)
-    constant = energy <= CONSTANT_COLUMN * raw_energy
+        norms = torch.linalg.vector_norm(design, dim=1)
+    varies = norms > CONSTANT_COLUMN**0.5 * raw_norms
     # Multiplying by the mask, not selecting, lets a norm that overflowed show as NaN.
-    norms = energy.sqrt() * ~constant
-    return design * torch.where(constant, 0, 1 / norms)[:, None], targets, norms
+    return design / torch.where(varies, norms, torch.inf)[:, None], targets, norms * varies
 
 
 def compress(

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm import checks
-from sdkt_plugin.rvm.design import Design, column_means, detached, take_columns
+from sdkt_plugin.rvm.design import Design, column_means, detached, formed, take_columns
 from sdkt_plugin.rvm.fit import Fit, kept_first
 from sdkt_plugin.rvm.problem import Regressions
+from sdkt_plugin.rvm.ridge import unit_ridge
 
 # On a GPU, carrying this many columns along is cheaper than asking the device how many are kept.
 MAX_UNCOUNTED_COLUMNS = 1024
@@ -57,10 +58,27 @@ def log_evidence(
         for the device while p is at most 1,024.
     """
     alpha, noise = _by_group(design, targets, alpha, noise)
-    columns = alpha.shape[2]
-    uncounted = alpha.device.type != "cpu" and columns <= MAX_UNCOUNTED_COLUMNS
-    width = columns if uncounted else largest_model(alpha)
-    return factorise(design, targets, alpha, noise, intercept, width).log_evidence
+    (columns,), deviation = _in_slots(alpha, design)
+    deviance = _regress(columns, targets, deviation, noise, intercept)[1]
+    return _log_density(deviance, noise, targets.shape[1], intercept)
+
+
+def predictive_mean(
+    design: Tensor, targets: Tensor, alpha: Tensor, noise: float | Tensor, rows: Tensor
+) -> Tensor:
+    """The mean of Eq. 9 at the queries' ``rows`` of the design, differentiably; no intercept."""
+    alpha, noise = _by_group(design, targets, alpha, noise)
+    (columns, queries), deviation = _in_slots(alpha, design, rows)
+    mean = _regress(columns, targets, deviation, noise, False)[0] * deviation[..., None]
+    return (queries @ mean).transpose(1, 2).flatten(2)
+
+
+def _in_slots(alpha: Tensor, *designs: Design) -> tuple[list[Tensor], Tensor]:
+    """Each design's kept columns, (tasks, groups or 1, rows, m), and their prior deviations."""
+    if not alpha.is_cpu and alpha.shape[2] <= MAX_UNCOUNTED_COLUMNS:
+        return [formed(design).double()[:, None] for design in designs], alpha.rsqrt()
+    index = kept_first(alpha != torch.inf, largest_model(alpha))
+    return [take_columns(design, index) for design in designs], alpha.gather(2, index).rsqrt()
 
 
 def fit_weights(
@@ -118,35 +136,38 @@ def factorise(
     design: Design, targets: Tensor, alpha: Tensor, noise: Tensor, intercept: bool, width: int
 ) -> Factorised:
     """Solve in ``width`` slots, for alpha (tasks, groups, p) and noise (tasks, groups)."""
-    rows = targets.shape[1]
     index = kept_first(alpha != torch.inf, width)
     deviation = alpha.gather(2, index).rsqrt()
-    columns = take_columns(design, index)
-    grouped = targets.double().unflatten(2, (alpha.shape[1], -1)).transpose(1, 2)
-    if intercept:
-        columns = columns - columns.mean(2, keepdim=True)
-        grouped = grouped - grouped.mean(2, keepdim=True)
-
-    # In units of the prior and the noise, an unused slot is a zero column that changes nothing.
-    scale = noise.rsqrt()[..., None]
-    columns, grouped = columns * (deviation * scale)[:, :, None], grouped * scale[..., None]
-    identity = torch.eye(width, dtype=torch.float64, device=columns.device)
-    cholesky, failed = torch.linalg.cholesky_ex(identity + columns.mT @ columns)
-    half = torch.linalg.solve_triangular(cholesky, columns.mT @ grouped, upper=False)
-    mean = torch.linalg.solve_triangular(cholesky.mT, half, upper=True)
-
-    misfit = (grouped - columns @ mean).square().sum(2)
-    log_det = 2 * cholesky.diagonal(dim1=2, dim2=3).log().sum(2)
-    volume = log_det + (rows - intercept) * torch.log(2 * math.pi * noise)
-    volume = volume.masked_fill(failed != 0, torch.nan) + intercept * math.log(rows)
+    mean, deviance, residual, cholesky = _regress(
+        take_columns(design, index), targets, deviation, noise, intercept
+    )
     return Factorised(
         column=index,
         deviation=deviation,
         cholesky=cholesky,
         mean=mean * deviation[..., None],
-        squared_error=(misfit * noise[..., None]).flatten(1),
-        log_evidence=-0.5 * (misfit + mean.square().sum(2) + volume[..., None]).flatten(1),
+        squared_error=(residual.square().sum(2) * noise[..., None]).flatten(1),
+        log_evidence=_log_density(deviance, noise, targets.shape[1], intercept),
     )
+
+
+def _regress(
+    columns: Tensor, targets: Tensor, deviation: Tensor, noise: Tensor, intercept: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`unit_ridge` in units of the prior and the noise, where an unused slot is a zero column."""
+    grouped = targets.double().unflatten(2, (noise.shape[1], -1)).transpose(1, 2)
+    if intercept:
+        columns = columns - columns.mean(2, keepdim=True)
+        grouped = grouped - grouped.mean(2, keepdim=True)
+    scale = noise.rsqrt()[..., None]
+    return unit_ridge(columns * (deviation * scale)[:, :, None], grouped * scale[..., None])
+
+
+def _log_density(deviance: Tensor, noise: Tensor, rows: int, intercept: bool) -> Tensor:
+    """Eq. 7, (tasks, outputs), from the deviance of `_regress`."""
+    observations = rows - intercept
+    constant = observations * math.log(2 * math.pi) + intercept * math.log(rows)
+    return -0.5 * (deviance.add(noise.log()[..., None], alpha=observations) + constant).flatten(1)
 
 
 def fit_at(
@@ -188,15 +209,18 @@ class Optimum(NamedTuple):
     converged: Tensor
     steps: Tensor
 
+    def alpha(self, norms: Tensor) -> Tensor:
+        """(tasks, groups, p), for the columns as they were before scaling by ``norms``."""
+        scaled = self.ridge * norms[:, None] ** 2 / self.noise[..., None]
+        return torch.where(self.ridge == torch.inf, self.ridge, scaled)
+
 
 def fit_optimum(
     problem: Regressions, norms: Tensor, optimum: Optimum, width: int, backend: str
 ) -> Fit:
     """The `Fit` at an optimum. A task with a norm that is not finite gets NaN as its evidence."""
     design, targets, intercept, observations = problem[:4]
-    ridge, noise = optimum.ridge, optimum.noise
-    alpha = torch.where(ridge == torch.inf, ridge, ridge * norms[:, None] ** 2 / noise[..., None])
-    fit = fit_at(design, targets, alpha, noise, intercept, width)
+    fit = fit_at(design, targets, optimum.alpha(norms), optimum.noise, intercept, width)
     # A compressed problem stands for more observations than it has rows; the others are all zero.
     hidden = observations - (targets.shape[1] - intercept)
     evidence = fit.log_evidence - 0.5 * hidden * torch.log(2 * math.pi * fit.noise)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-import torch
 from torch import Tensor
 
 from sdkt_plugin import rvm
@@ -13,6 +12,7 @@ from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from sdkt_plugin.kernels import Design
+from sdkt_plugin.rvm.evidence import predictive_mean
 
 _SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "backend")
 
@@ -72,9 +72,9 @@ class RVM(KernelStrategy):
         """
         fit = self._solve(design, targets, shared=self.shared, check=targets.is_cpu)
         evidence = rvm.log_evidence(
-            design, targets, fit.alpha, fit.noise, intercept=self.settings.intercept
+            design, targets, *self._prior(fit), intercept=self.settings.intercept
         )
-        return -evidence.mean() / targets.shape[1]
+        return evidence.sum() / -targets.numel()
 
     def query_mean(self, design: Design, targets: Tensor) -> Tensor:
         """The mean of Eq. 9 for the items after the first `n`, from a fit to those `n` alone.
@@ -83,23 +83,18 @@ class RVM(KernelStrategy):
         alpha held fixed. `targets` is `(tasks, n, heads)`.
         """
         n = targets.shape[1]
-        rows = design[0] @ design[1][:, :n].mT if isinstance(design, tuple) else design[..., :n]
+        rows = design[0].bmm(design[1][:, :n].mT) if isinstance(design, tuple) else design[..., :n]
+        level = targets.mean(1, keepdim=True) if self.settings.intercept else 0
         fit = self._solve(rows[:, :n], targets, shared=self.shared, check=targets.is_cpu)
-        level = torch.zeros_like(targets[:, :1])
         if self.settings.intercept:
-            rows, level = rows - rows[:, :n].mean(1, keepdim=True), targets.mean(1, keepdim=True)
-        groups = 1 if self.shared else targets.shape[2]
-        # Counting the kept columns would make the host wait for a GPU, so there all are taken.
-        width = int(fit.kept.sum(1).max()) if targets.is_cpu else n
-        alpha, index = fit.alpha.mT[:, :groups, None].topk(width, largest=False)
-        # Scaled to a unit prior, which makes a column outside the model zero.
-        columns = rows[:, None].take_along_dim(index, dim=3) * alpha.rsqrt()
-        support, query = columns[:, :, :n], columns[:, :, n:]
-        ridge = fit.noise[:, :groups, None, None] * torch.eye(width, device=rows.device)
-        residual = (targets - level).unflatten(2, (groups, -1)).transpose(1, 2)
-        weights = torch.linalg.solve_ex(support.mT @ support + ridge, support.mT @ residual).result
-        mean = query @ weights
-        return mean.transpose(1, 2).flatten(2) + level
+            rows = rows - rows[:, :n].mean(1, keepdim=True)
+        support, query = rows.split([n, rows.shape[1] - n], dim=1)
+        return predictive_mean(support, targets - level, *self._prior(fit), query) + level
+
+    def _prior(self, fit: rvm.Fit) -> tuple[Tensor, Tensor]:
+        """Alpha and the noise; once, if the heads share them, so that one factorisation serves."""
+        groups = 1 if self.shared else None
+        return fit.alpha[..., :groups], fit.noise[:, :groups]
 
     def _solve(self, design: Design, targets: Tensor, **options: Any) -> rvm.Fit:
         options |= {name: getattr(self.settings, name) for name in _SOLVER_SETTINGS}

@@ -10,6 +10,7 @@ from torch import Tensor
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import Support
 from sdkt_plugin.base.settings import PositiveFloat, PositiveInt
+from sdkt_plugin.rvm.ridge import positive_definite_solve
 from sdkt_plugin.strategies.gp import ExactGP
 
 # An item whose variance the chosen ones explain up to this share would only add rounding error.
@@ -35,7 +36,7 @@ class SGPR(ExactGP):
         inducing = columns.take_along_dim(index.clamp_min(0)[..., None], dim=1)
         inducing = inducing * (index >= 0)[..., None] + torch.diag_embed((index < 0).double())
         # With projection = Kmm^-1 Kmn, this is the exact GP on Knm Kmm^-1 Kmn.
-        projection = torch.linalg.solve(inducing, columns.mT)
+        projection = positive_definite_solve(torch.linalg.cholesky(inducing), columns.mT)
         precision = self._precision(columns @ projection)
         weights, intercept = self._regress(precision, targets)
         uncertainty = self._uncertainty(projection @ precision @ projection.mT, intercept)

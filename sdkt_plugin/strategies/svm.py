@@ -10,6 +10,7 @@ from torch import Tensor
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
 from sdkt_plugin.base.settings import PositiveFloat
+from sdkt_plugin.rvm.ridge import positive_definite_solve
 
 # A dual above this share of the largest marks a support vector.
 _SUPPORT_THRESHOLD = 1e-3
@@ -61,8 +62,7 @@ class SVM(KernelStrategy):
 def _newton_step(factor: Tensor, residual: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
     """Solve `H step + shift = residual` with `sum(step) = total`, given H's Cholesky factor."""
     both = torch.cat([residual, torch.ones_like(residual)], dim=-1)
-    both = torch.linalg.solve_triangular(factor, both, upper=False)
-    free, level = torch.linalg.solve_triangular(factor.mT, both, upper=True).split(1, dim=-1)
+    free, level = positive_definite_solve(factor, both).split(1, dim=-1)
     shift = (free.sum(-2, keepdim=True) - total) / level.sum(-2, keepdim=True)
     return free - shift * level, shift
 

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from sdkt_plugin import rvm
+from sdkt_plugin.rvm.evidence import predictive_mean
 
 from .problems import SETTINGS, assert_same_fit, dense_evidence, episode, kernel_episode, randn
 
@@ -127,3 +128,29 @@ def test_fit_weights_recovers_a_fit_from_its_alpha_and_noise(name: str) -> None:
     fit = rvm.solve(design, targets, **SETTINGS[name])
     again = rvm.fit_weights(design, targets, fit.alpha, fit.noise, intercept=intercept)
     assert_same_fit(again, fit, features @ features.mT)
+
+
+def test_the_evidence_has_second_derivatives_and_gradients_in_targets_and_alpha() -> None:
+    inputs = randn(1, 5, 3), randn(1, 5, 2, seed=1), randn(1, 3, 1, seed=2).exp()
+    inputs = tuple(tensor.requires_grad_() for tensor in inputs)
+
+    def evidence(*tensors: torch.Tensor) -> torch.Tensor:
+        return rvm.log_evidence(*tensors, 0.3, intercept=True)
+
+    assert torch.autograd.gradcheck(evidence, inputs)
+    assert torch.autograd.gradgradcheck(evidence, inputs)
+    slope = torch.func.grad(lambda design: evidence(design, *inputs[1:]).sum())(inputs[0])
+    assert_close(slope, torch.autograd.grad(evidence(*inputs).sum(), inputs[0])[0])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_predictive_mean_is_that_of_the_posterior_and_passes_gradcheck(groups: int) -> None:
+    design, targets, rows = randn(2, 6, 4), randn(2, 6, 2, seed=1), randn(2, 3, 4, seed=2)
+    alpha = sparse_alpha(2, 4, groups)
+
+    def mean(design: torch.Tensor, targets: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        return predictive_mean(design, targets, alpha, 0.3, rows)
+
+    expected = rvm.fit_weights(design, targets, alpha, 0.3).predict(rows)[0]
+    assert_close(mean(design, targets, rows), expected)
+    assert torch.autograd.gradcheck(mean, [x.requires_grad_() for x in (design, targets, rows)])

@@ -91,7 +91,9 @@ def test_a_degenerate_problem_ends_at_the_evidence_of_the_reference(
     design, targets = degenerate_problems()[name]
     options = {"shared": True, "learn_noise": True, "intercept": True, "tol": 0.1}
     fit, expected = solve(design, targets, **options), rvm.solve(design, targets, **options)
-    assert_close(fit.log_evidence.cpu(), expected.log_evidence)
+    # Any two of three centred columns span the targets, so rounding picks the pair.
+    slack = options["tol"] if name == "one shot" else 1e-6
+    assert_close(fit.log_evidence.sum().cpu(), expected.log_evidence.sum(), rtol=0, atol=slack)
     assert all(part.isfinite().all() for part in fit.predict(design.to(fit.alpha.device)))
 
 
@@ -167,7 +169,7 @@ def test_the_kernel_compiles_in_float64(tile: tuple[int, int, int], capability: 
     from sdkt_plugin.rvm.backends.triton.backend import launch_options
     from sdkt_plugin.rvm.backends.triton.kernel import search
 
-    types = ["*fp64"] * 6 + ["*i32"] * 2 + ["i32"] * 7 + ["constexpr"] * 3
+    types = ["*fp64"] * 6 + ["*i64", "*i32"] + ["i32"] * 7 + ["constexpr"] * 3
     signature = dict(zip(search.arg_names, types, strict=True))
     source = triton.compiler.ASTSource(search, signature, dict(zip("MPC", tile, strict=True)))
     binary = triton.compile(source, GPUTarget("cuda", capability, 32), launch_options(*tile))

@@ -1,12 +1,16 @@
 """The GPU back end: one Gram matrix a task, then one program of `triton_kernel` a problem."""
 
+from functools import lru_cache, partial
+
 import torch
 import triton
+from torch import Tensor
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.rvm.backends.backend import Backend
 from sdkt_plugin.rvm.backends.chunks import in_chunks
 from sdkt_plugin.rvm.backends.triton import kernel
+from sdkt_plugin.rvm.backends.triton.deferred import DeferredFit
 from sdkt_plugin.rvm.design import formed, shape_of, standardise
 from sdkt_plugin.rvm.evidence import Optimum, fit_optimum, largest_model
 from sdkt_plugin.rvm.fit import Fit
@@ -53,21 +57,21 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
     if columns > MAX_COLUMNS or padded[0] * padded[1] > MAX_QUALITY_ENTRIES:
         raise TooLargeError
 
-    unit, targets, norms = standardise(formed(problem.design), problem.targets, problem.intercept)
-    energies = targets.square().sum(1).view(tasks, groups, together).sum(2)
-    reals = [unit.new_full((), real) for real in (settings.noise, settings.price, settings.tol)]
-    inputs = [unit.mT @ unit, targets.mT @ unit, energies, torch.stack(reals)]
-    inputs = [tensor.contiguous() for tensor in inputs]
+    design = formed(problem.design)
+    unit, targets, norms = standardise(design, problem.targets, problem.intercept)
+    energies = targets.square().unflatten(2, (groups, together)).sum((1, 3))
+    reals = _on_device(unit.device, settings.noise, settings.price, settings.tol)
+    inputs = [part.contiguous() for part in (unit.mT.bmm(unit), targets.mT.bmm(unit), energies)]
     ridge, noise = unit.new_empty(tasks, groups, columns), unit.new_empty(tasks, groups)
-    steps = unit.new_empty(tasks, groups, dtype=torch.int32)
-    status = torch.full_like(steps, kernel.NEEDS_ROOM.value)
+    steps = unit.new_empty(tasks, groups, dtype=torch.long)
+    status = torch.full_like(steps, kernel.NEEDS_ROOM.value, dtype=torch.int32)
     shape = columns, groups, together, problem.observations
     limits = int(settings.learn_noise), settings.budget, settings.max_iter
 
     with torch.cuda.device_of(unit):
         for slots in TILES:
             kernel.search[(tasks * groups,)](
-                *(*inputs, ridge, noise, steps, status, *shape, *limits, slots, *padded),
+                *(*inputs, reals, ridge, noise, steps, status, *shape, *limits, slots, *padded),
                 **launch_options(slots, *padded),
             )
             if slots >= settings.budget or (check and (status != kernel.NEEDS_ROOM.value).all()):
@@ -75,6 +79,21 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
         else:
             if check:
                 raise TooLargeError
-    width = largest_model(ridge) if check else min(slots, settings.budget)
-    optimum = Optimum(ridge, noise, status == kernel.CONVERGED.value, steps.long())
-    return fit_optimum(problem, norms, optimum, width, "triton")
+    optimum = Optimum(ridge, noise, status == kernel.CONVERGED.value, steps)
+    if check:
+        return fit_optimum(problem, norms, optimum, largest_model(ridge), "triton")
+    # Copies, since the caller may overwrite its tensors before it reads the posterior.
+    problem = problem._replace(design=design.clone(), targets=problem.targets.clone())
+    return DeferredFit.of(
+        partial(fit_optimum, problem, norms, optimum, min(slots, settings.budget), "triton"),
+        alpha=optimum.alpha(norms).mT.expand(-1, -1, outputs).contiguous(),
+        noise=noise.expand(-1, outputs).contiguous(),
+        converged=optimum.converged.expand(-1, outputs).contiguous(),
+        backend="triton",
+    )
+
+
+@lru_cache(maxsize=64)
+def _on_device(device: torch.device, *reals: float) -> Tensor:
+    """The numbers are filled in, since a copy from the host would wait."""
+    return torch.stack([torch.full((), real, dtype=torch.float64, device=device) for real in reals])
