@@ -4,6 +4,7 @@ python benchmarks/loop.py OMNIGLOT_RUN_DIR... [--device cuda]
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import time
@@ -106,6 +107,13 @@ def prediction(device: str) -> None:
         )
 
 
+def device_operations() -> None:
+    """In a process of its own, since it may need the simulated GPU."""
+    script = Path(__file__).with_name("operations.py")
+    for name, count in json.loads(subprocess.check_output([sys.executable, script])).items():
+        print(f"{name} step: {count:,} device operations")
+
+
 def start_up() -> None:
     def show_help() -> None:
         command = [sys.executable, "-m", "sdkt_plugin", "--help"]
@@ -123,5 +131,6 @@ if __name__ == "__main__":
     for run_dir in options.run_dirs:
         training(run_dir, options.device)
         testing(run_dir, options.device)
+    device_operations()
     prediction(options.device)
     start_up()

@@ -18,13 +18,23 @@ QUICK = {
 }
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--simulate-gpu", action="store_true", help="for tests with the gpu fixture")
+
+
+def pytest_configure(config):
+    if config.getoption("simulate_gpu"):
+        import simulated_gpu  # noqa: F401  It must come before Triton.
+
+
+def pytest_collection_modifyitems(config, items):
     import torch
 
-    if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+    simulated = config.getoption("simulate_gpu")
+    for item in items:
+        possible = "gpu" in item.fixturenames if simulated else torch.cuda.is_available()
+        if item.get_closest_marker("gpu") and not possible:
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -140,13 +140,6 @@ def test_a_query_without_a_task_axis_is_named(tasks):
         head.predict(tasks.query_x[0])
 
 
-@pytest.mark.parametrize("name", ["dkt", "metaoptnet", "protonet", "feature-transfer", "maml"])
-def test_a_loss_reads_no_value_back_from_its_device(name, tasks):
-    # The meta device holds no values, so any read raises, as it would wait on a GPU.
-    method = build_method(name, SHAPE, 3, base_classes=5).to("meta")
-    assert method.loss(tasks.to("meta")).shape == ()
-
-
 def test_bfloat16_changes_the_encoder_but_not_the_solver(quick):
     experiment = Experiment(configure(quick, precision="bfloat16"))
     trainer = experiment.trainer()

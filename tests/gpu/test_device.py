@@ -1,0 +1,134 @@
+"""Every method, strategy and kernel on a second device: the CPU's numbers, and no waits."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from operations import step_operations
+from torch.testing import assert_close
+
+from sdkt_plugin import Episode, build_method, kernel_matrix, registry, rvm
+from sdkt_plugin.base.settings import field_names
+
+# Few moves, since a simulated GPU interprets the solver's kernel.
+BRIEF = {"tol": 1.0, "inner_steps": 2, "max_vectors": 4}
+METHODS, STRATEGIES = registry.methods, registry.strategies
+
+
+def brief(kind):
+    return {name: value for name, value in BRIEF.items() if name in field_names(kind.Settings)}
+
+
+def problems(members):
+    """Each member for classes, and for regression too if it can."""
+    names = members.names()
+    return [(name, 3) for name in names] + [(n, None) for n in names if members.load(n).regression]
+
+
+def episode(ways, shape):
+    torch.manual_seed(0)
+    labels = torch.arange(12)[None] % 3
+    x = torch.rand(3, *shape)[labels] + 0.3 * torch.rand(1, 12, *shape)
+    y = labels if ways else x.flatten(2)[..., :1].double()
+    classes = {"support_class": labels[:, :9], "query_class": labels[:, 9:]}
+    return Episode(x[:, :9], y[:, :9], x[:, 9:], y[:, 9:], **classes)
+
+
+def twins(name, ways, device, **settings):
+    """The same method and episode on the CPU and on the device."""
+    shape, backbone = ((1, 16, 16), "conv4") if ways and not settings else ((4,), "mlp")
+    settings |= brief(METHODS.load(name)) | {"backbone": backbone, "base_classes": 3}
+    for place in ("cpu", device):
+        tasks = episode(ways, shape)
+        yield build_method(name, shape, ways, **settings).to(place), tasks.to(place)
+
+
+def assert_a_step_agrees_and_never_waits(gpu, name, ways, **settings):
+    (on_cpu, cpu_tasks), (method, tasks) = twins(name, ways, gpu.device, **settings)
+    expected = on_cpu.loss(cpu_tasks)
+    expected.backward()
+    optimiser = torch.optim.AdamW(method.parameter_groups(1e-3, 1e-3), fused=True)
+    # The first solve of a process tests the kernel, and waits for the answer.
+    rvm.solve(*torch.ones(2, 1, 1, 1, device=gpu.device), max_iter=0)
+    with gpu.without_waiting():
+        loss = method.loss(tasks)
+        loss.backward()
+        optimiser.step()
+    assert_close(loss.cpu(), expected, rtol=1e-3, atol=1e-4)
+    got, wanted = (
+        torch.cat([p.grad.flatten().cpu() for p in each.parameters() if p.grad is not None])
+        for each in (method, on_cpu)
+    )
+    assert (got - wanted).norm() < 0.01 * wanted.norm()
+
+
+def assert_same_predictions(*heads_and_queries):
+    wanted, got = (head.predict(query) for head, query in heads_and_queries)
+    for part in ("scores", "variance", "novelty", "probabilities"):
+        if getattr(wanted, part) is not None:
+            assert not getattr(got, part).is_cpu
+            assert_close(getattr(got, part).cpu(), getattr(wanted, part), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.gpu
+class TestOnTheDevice:
+    @pytest.mark.parametrize(("name", "ways"), problems(METHODS))
+    def test_a_training_step(self, gpu, name, ways):
+        assert_a_step_agrees_and_never_waits(gpu, name, ways)
+
+    @pytest.mark.parametrize("kernel", registry.kernels.names())
+    def test_a_training_step_with_each_kernel(self, gpu, kernel):
+        assert_a_step_agrees_and_never_waits(gpu, "sparse-dkt-shared", 3, kernel=kernel)
+
+    @pytest.mark.parametrize(("name", "ways"), problems(METHODS))
+    def test_a_method_adapts(self, gpu, name, ways):
+        pairs = twins(name, ways, gpu.device)
+        assert_same_predictions(*((m.adapt(t.support_x, t.support_y), t.query_x) for m, t in pairs))
+
+    @pytest.mark.parametrize(("name", "ways"), problems(STRATEGIES))
+    def test_a_strategy_fits_and_explains(self, gpu, name, ways):
+        kind, kernel, fitted = STRATEGIES.load(name), "cosine" if ways else "rbf", []
+        for place in ("cpu", gpu.device):
+            tasks, similarity = episode(ways, (8,)).to(place), registry.kernels.load(kernel)(8)
+            head = kind(**brief(kind)).fit(similarity.to(place), tasks.support_x, tasks.support_y)
+            fitted.append((head, tasks.query_x))
+        assert_same_predictions(*fitted)
+        assert_close(head.explain(tasks.query_x).scores, head.predict(tasks.query_x).scores)
+        assert head.backend in (None, "triton", "fixed-point")
+
+    @pytest.mark.parametrize("name", ["sparse-dkt", "sparse-dkt-shared"])
+    def test_a_step_of_sparse_dkt_takes_under_300_operations(self, gpu, name):
+        assert 200 < step_operations(name, gpu.device) < 300
+
+    def test_mixed_devices_and_waits_are_caught(self, gpu):
+        here, there = torch.ones(2, 2), torch.ones(2, 2, device=gpu.device)
+        for mix in (lambda: here @ there, lambda: there + here, lambda: here[there.long()]):
+            with pytest.raises(RuntimeError, match="device"):
+                mix()
+        for wait in (there.cpu, there.nonzero, there[0, 0].item, lambda: there[there > 0]):
+            with pytest.raises((RuntimeError, AssertionError)), gpu.without_waiting():
+                wait()
+
+
+def test_all_of_that_holds_on_a_simulated_gpu():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--simulate-gpu", __file__]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "skipped" not in finished.stdout
+
+
+@pytest.mark.parametrize("name", ["rbf", "matern"])
+def test_distances_that_do_not_wait_are_those_of_gpytorch(name):
+    import gpytorch
+
+    ours = registry.kernels.load(name)(3).double()
+    theirs = {"rbf": gpytorch.kernels.RBFKernel, "matern": gpytorch.kernels.MaternKernel}[name]()
+    theirs.double().load_state_dict(ours.base_kernel.state_dict())
+    x, other = torch.randn(2, 2, 5, 3, dtype=torch.float64).requires_grad_()
+    for right in (x, other):
+        got, wanted = (kernel_matrix(kernel, x, right) for kernel in (ours, theirs))
+        assert_close(got, wanted)
+        assert_close(*(torch.autograd.grad(k.sum(), x) for k in (got, wanted)))
+        assert_close(ours(x, right, diag=True), theirs(x, right, diag=True))
