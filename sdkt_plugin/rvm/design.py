@@ -1,6 +1,7 @@
-"""Design matrices, given whole or as two factors."""
+"""Design matrices, given whole, as two factors, or as a function of two sets of items."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import torch
@@ -11,8 +12,25 @@ CONSTANT_COLUMN = 1e-12
 # The entries a task of a piece, where a matrix is read piece by piece.
 PIECE_ENTRIES = 2**22
 
+
+@dataclass(frozen=True, eq=False)
+class Pairwise:
+    """The design ``function(left, right)``, of which only some rows at a time are ever computed.
+
+    Attributes:
+        left: (tasks, n, d), an item for each row.
+        right: (tasks, p, d), an item for each column.
+        function: such as a kernel. Entry (i, j) of its result must depend only on the items
+            ``left[:, i]`` and ``right[:, j]``, since it is given any of the tasks and items.
+    """
+
+    left: Tensor
+    right: Tensor
+    function: Callable[[Tensor, Tensor], Tensor]
+
+
 # (tasks, n, p), or left (tasks, n, d) and right (tasks, p, d), which stand for left @ right.mT.
-Design: TypeAlias = Tensor | tuple[Tensor, Tensor]
+Design: TypeAlias = Tensor | tuple[Tensor, Tensor] | Pairwise
 
 
 def pieces(
@@ -24,26 +42,53 @@ def pieces(
 
 
 def factors_of(design: Design) -> tuple[Tensor, ...]:
+    """The tensors that a design is made from."""
+    if isinstance(design, Pairwise):
+        return design.left, design.right
     return tuple(design) if isinstance(design, tuple | list) else (design,)
 
 
 def shape_of(design: Design) -> tuple[int, int, int]:
     if isinstance(design, Tensor):
         return design.shape[0], design.shape[1], design.shape[2]
-    left, right = design
+    left, right = factors_of(design)
     return left.shape[0], left.shape[1], right.shape[1]
+
+
+def _made_of(design: Design, left: Tensor, right: Tensor) -> Design:
+    return (
+        replace(design, left=left, right=right) if isinstance(design, Pairwise) else (left, right)
+    )
 
 
 def detached(design: Design, tasks: slice = slice(None)) -> Design:
     if isinstance(design, Tensor):
         return design.detach()[tasks]
-    return design[0].detach()[tasks], design[1].detach()[tasks]
+    return _made_of(design, *(factor.detach()[tasks] for factor in factors_of(design)))
+
+
+def only_columns(design: Design, index: Tensor) -> Design:
+    """The design of the columns at ``index`` (tasks, m), in the same form."""
+    if isinstance(design, Tensor):
+        return take_rows(design.mT, index).mT
+    left, right = factors_of(design)
+    return _made_of(design, left, take_rows(right, index))
+
+
+def row_pieces(design: Design) -> Iterator[tuple[slice, Tensor]]:
+    """Every range of rows with its entries, in float64."""
+    left, *right = factors_of(design)
+    for part in pieces(*shape_of(design)[1:]):
+        piece = _made_of(design, left[:, part], *right) if right else left[:, part]
+        yield part, formed(piece).double()
 
 
 def formed(design: Design) -> Tensor:
     """The matrix itself. Factors are multiplied in float64, which keeps the product's rank."""
     if isinstance(design, Tensor):
         return design
+    if isinstance(design, Pairwise):
+        return design.function(design.left, design.right)
     left, right = design
     return left.double().bmm(right.double().mT)
 
@@ -53,6 +98,8 @@ def take_columns(design: Design, index: Tensor) -> Tensor:
     flat = index.flatten(1)
     if isinstance(design, Tensor) or flat.shape[1] >= shape_of(design)[2]:
         columns = take_rows(formed(design).mT, flat).double()
+    elif isinstance(design, Pairwise):
+        columns = formed(only_columns(design, flat)).double().mT
     else:
         left, right = design
         columns = take_rows(right, flat).double() @ left.double().mT
@@ -68,6 +115,9 @@ def column_means(design: Design) -> Tensor:
     """(tasks, p), in float64."""
     if isinstance(design, Tensor):
         return design.mean(1, dtype=torch.float64)
+    if isinstance(design, Pairwise):
+        sums = [piece.sum(1) for _, piece in row_pieces(design)]
+        return torch.stack(sums).sum(0) / design.left.shape[1]
     left, right = design
     return (left.mean(1, keepdim=True, dtype=torch.float64) @ right.double().mT)[:, 0]
 

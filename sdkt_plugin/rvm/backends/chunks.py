@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from torch import Tensor
-
 from sdkt_plugin.rvm import checks
 from sdkt_plugin.rvm.design import compress, factors_of, formed, shape_of
 from sdkt_plugin.rvm.evidence import with_intercept
@@ -30,7 +28,7 @@ def in_chunks(
     tasks, rows, columns = shape_of(design)
     on_cpu = targets.device.type == "cpu"
     factors = factors_of(design)
-    rank = factors[0].shape[2] + targets.shape[2] if len(factors) == 2 else 0
+    rank = factors[0].shape[2] + targets.shape[2] if isinstance(design, tuple | list) else 0
     compressed = 0 < 2 * rank < rows and (on_cpu or rows > GPU_MAX_FORMED_ROWS)
     formed_rows = rank if compressed else rows
     checks.require_room(formed_rows, columns, "a design")
@@ -41,7 +39,7 @@ def in_chunks(
     for start in range(0, tasks, size):
         chunk = problem.of_tasks(slice(start, start + size))
         part, wanted = chunk.design, chunk.targets
-        if compressed and not isinstance(part, Tensor):
+        if compressed and isinstance(part, tuple):
             small, few = compress(*part, wanted, intercept)
             fit = run(chunk._replace(design=small, targets=few, intercept=False), settings)
             if intercept:

@@ -1,153 +1,139 @@
-"""From a design to the inner products that the search climbs on, and from its end to a `Fit`."""
+"""From a problem to the batch that the search climbs on, and from the search's end to a `Fit`."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sdkt_plugin.rvm import checks
 from sdkt_plugin.rvm.backends import chunks
 from sdkt_plugin.rvm.backends.backend import Backend
-from sdkt_plugin.rvm.backends.blocks.gram import FactoredGram, FormedGram, Gram, moments, unit_scale
+from sdkt_plugin.rvm.backends.blocks.columns import Columns, forms_gram, read_columns, require_room
 from sdkt_plugin.rvm.backends.blocks.model import Batch, model_at
-from sdkt_plugin.rvm.backends.blocks.search import State, climb
-from sdkt_plugin.rvm.design import pieces, shape_of, take_rows
+from sdkt_plugin.rvm.backends.blocks.search import Search, State
+from sdkt_plugin.rvm.design import PIECE_ENTRIES, Pairwise, shape_of, take_rows
 from sdkt_plugin.rvm.fit import Fit, concatenate
-from sdkt_plugin.rvm.problem import (
-    MAX_PINNED_RIDGE,
-    MIN_RIDGE,
-    NOISE_FLOOR,
-    Regressions,
-    Settings,
-)
+from sdkt_plugin.rvm.problem import MAX_PINNED_RIDGE, MIN_RIDGE, NOISE_FLOOR, Regressions, Settings
 
-MAX_VECTORS = 4096
-# Up to this many columns the Gram matrix is formed, and tasks are solved side by side.
-MAX_FORMED_COLUMNS = 2048
+MAX_VECTORS = 8192
 # A search that may not wait takes at most this many columns, and keeps at most this many.
 MAX_BLIND_COLUMNS, MAX_BLIND_VECTORS = 1024, 128
 # Gains below this share of the objective's terms are rounding error.
 RESOLUTION = 1e-14
-
-
-class Columns(NamedTuple):
-    gram: Gram
-    overlap: Tensor  # (tasks, outputs, p), of the unscaled columns
-    scale: Tensor  # (tasks, p): what makes them unit columns
-    mean: Tensor  # (tasks, p)
+# Past this ridge, a kept column's own sparsity would be lost to rounding.
+MAX_STARTING_RIDGE = 1e8
+# On a CPU, this search is the quicker one from this many columns times outputs that share a model.
+MIN_CPU_QUALITIES = 100_000
 
 
 class BlocksBackend(Backend):
     def suits(self, problem: Regressions, settings: Settings) -> bool:
-        """Whether this search is quicker on a CPU than that of one column a step."""
-        columns, outputs = shape_of(problem.design)[2], problem.targets.shape[2]
-        return columns * (outputs if settings.shared else 1) >= 100_000
+        together = problem.targets.shape[2] if settings.shared else 1
+        qualities = shape_of(problem.design)[2] * together
+        return isinstance(problem.design, Pairwise) or qualities >= MIN_CPU_QUALITIES
 
+    @torch.no_grad()
     def run(self, problem: Regressions, settings: Settings) -> Fit:
-        tasks, rows, columns = shape_of(problem.design)
-        if isinstance(problem.design, Tensor):
-            checks.require_room(rows, columns, "a design")
-        entries = chunks.GPU_CHUNK_ENTRIES * (1 if problem.targets.is_cpu else 2) // 2
-        a_task = columns * max(columns, rows, problem.targets.shape[2] * min(columns, 64))
-        size = max(entries // a_task, 1) if columns <= MAX_FORMED_COLUMNS else 1
-        parts = (slice(first, first + size) for first in range(0, tasks, size))
-        return concatenate([_solve(problem.of_tasks(part), settings) for part in parts])
+        require_room(problem.design)
+        (tasks, rows, columns), outputs = shape_of(problem.design), problem.targets.shape[2]
+        formed = forms_gram(problem, settings)
+        widest = max(columns, min(rows, PIECE_ENTRIES // columns), outputs * min(columns, 64))
+        room = chunks.CPU_CHUNK_ENTRIES if problem.targets.is_cpu else chunks.GPU_CHUNK_ENTRIES
+        size = max(room // max(columns * widest, rows * outputs), 1) if formed else 1
+        parts = (problem.of_tasks(slice(first, first + size)) for first in range(0, tasks, size))
+        return concatenate([_Chunk(part, settings, formed).solve() for part in parts])
 
 
-def _columns(problem: Regressions, targets: Tensor, groups: int) -> Columns:
-    design, centre = problem.design, problem.intercept
-    tasks, rows, columns = shape_of(design)
-    if isinstance(design, Tensor) and columns > MAX_FORMED_COLUMNS:
-        mean = design.mean(1, dtype=torch.float64) * centre
-        vectors = (design[0] - mean).T
-        scale = unit_scale(torch.linalg.vector_norm(vectors, dim=1).square()[None], mean, rows)
-        return Columns(FactoredGram(vectors, None, scale[0]), targets.mT @ vectors.T, scale, mean)
-    if isinstance(design, Tensor):
-        gram, overlap, mean = moments(lambda part: design[:, part], columns, targets, centre)
-    else:
-        left, right = design
-        metric, overlap, mean = moments(lambda part: left[:, part], left.shape[2], targets, centre)
-        found = []
-        for part in pieces(columns, left.shape[2]):
-            piece = right[:, part].double().mT
-            energy = (metric @ piece).mul_(piece).sum(1)
-            found.append((overlap @ piece, energy, (mean[:, None] @ piece)[:, 0]))
-        overlap, energy, mean = (torch.cat(field, -1) for field in zip(*found, strict=True))
-        if columns > MAX_FORMED_COLUMNS:
-            scale = unit_scale(energy, mean, rows)
-            return Columns(FactoredGram(right[0], metric[0], scale[0]), overlap, scale, mean)
-        gram = right.double() @ metric @ right.double().mT
-    scale = unit_scale(gram.diagonal(dim1=1, dim2=2), mean, rows)
-    task = torch.arange(tasks * groups, device=gram.device) // groups
-    return Columns(
-        FormedGram(gram.mul_(scale[:, None]).mul_(scale[..., None]), task), overlap, scale, mean
-    )
+class _Chunk:
+    """Tasks that are solved side by side, each as one problem for every group of its outputs."""
 
+    def __init__(self, problem: Regressions, settings: Settings, formed: bool) -> None:
+        self.problem, self.settings = problem, settings
+        self.tasks, _, outputs = problem.targets.shape
+        self.groups, self.together = (1, outputs) if settings.shared else (outputs, 1)
+        self.values = max(problem.observations, 1) * self.together
+        self.level = problem.targets.mean(1, dtype=torch.float64) * problem.intercept
+        targets = problem.targets - self.level[:, None]
+        self.energy = torch.linalg.vector_norm(targets, dim=1).square()
+        self.columns: Columns = read_columns(problem, targets, formed)
+        self.scale = self._each(self.columns.scale)
+        may_wait = settings.check or targets.is_cpu or problem.steered
+        self.blind = not may_wait and self.scale.shape[1] <= MAX_BLIND_COLUMNS
+        self.room = min(settings.budget, MAX_BLIND_VECTORS if self.blind else MAX_VECTORS)
 
-def _solve(problem: Regressions, settings: Settings) -> Fit:
-    tasks, rows, outputs = problem.targets.shape
-    groups, together = (1, outputs) if settings.shared else (outputs, 1)
-    level = problem.targets.mean(1, dtype=torch.float64) * problem.intercept
-    targets = problem.targets - level[:, None]
-    gram, overlap, scale, mean = _columns(problem, targets, groups)
-    columns, energy = scale.shape[1], torch.linalg.vector_norm(targets, dim=1).square()
-    blind = (
-        not (settings.check or targets.is_cpu or problem.steered) and columns <= MAX_BLIND_COLUMNS
-    )
-    room = min(settings.budget, MAX_BLIND_VECTORS if blind else MAX_VECTORS)
+    def solve(self) -> Fit:
+        batch = searched = self._batch()
+        if (span := self.columns.span) is not None and self.together > span.shape[2]:
+            # Rotating the outputs changes no gain, and leaves no more of them than features.
+            searched = batch._replace(overlap=batch.overlap @ torch.linalg.qr(span).Q)
+        end = Search(self.settings, self.values).climb(searched, self._start(batch))
+        return self._fit(batch, end)
 
-    def each(by_task: Tensor) -> Tensor:
-        return by_task[:, None].expand(-1, groups, -1).flatten(0, 1)
+    def _each(self, by_task: Tensor) -> Tensor:
+        return by_task[:, None].expand(-1, self.groups, -1).flatten(0, 1)
 
-    nothing = torch.zeros_like(scale, dtype=torch.bool)
-    keep, forbid = (nothing if mask is None else mask for mask in (problem.keep, problem.forbid))
-    total, values = energy.view(-1, together).sum(1), max(problem.observations, 1) * together
-    floor = NOISE_FLOOR * torch.where(total > 0, total / values, settings.noise)
-    least_noise = floor if settings.learn_noise else settings.noise
-    batch = Batch(
-        gram=gram,
-        overlap=(overlap * scale[:, None]).view(-1, together, columns).mT.contiguous(),
-        length=each((scale > 0) & ~forbid).double(),
-        ceiling=each(torch.full_like(scale, torch.inf).masked_fill(keep, MAX_PINNED_RIDGE)),
-        energy=total,
-        budget=torch.full_like(total, room, dtype=torch.long),
-        floor=floor,
-        tol=(RESOLUTION * total / least_noise).clamp(min=settings.tol),
-        width=room if blind else None,
-    )
-    alpha, noise = problem.start or (torch.inf, scale.new_full((tasks, groups), settings.noise))
-    ridges = (alpha * noise[..., None] * scale[:, None].square()).flatten(0, 1)
-    ridges = ridges.clamp(min=MIN_RIDGE).minimum(batch.ceiling).where(batch.length > 0, torch.inf)
-    never = torch.zeros_like(total, dtype=torch.bool)
-    state = State(ridges, noise.flatten(), never | settings.learn_noise, never.long(), never)
-    ridges, noise, _, steps, converged = climb(batch, state, settings, values)
+    def _by_output(self, by_problem: Tensor) -> Tensor:
+        return by_problem.view(self.tasks, self.groups).expand_as(self.energy).clone()
 
-    model = model_at(batch, ridges)
-    converged = converged & ((model.size < room) | (room == settings.budget))
-    order = model.column.masked_fill(~model.used, columns).argsort(1)
-    root = take_rows(model.root().mT * each(scale).gather(1, model.column)[..., None], order)
-    index = model.column.gather(1, order)[..., None].expand(-1, -1, together)
-    weights = torch.zeros_like(batch.overlap).scatter_(1, index, root @ model.white)
-    weights = weights.unflatten(0, (tasks, groups)).transpose(1, 2).flatten(2)
-    alpha = (ridges / (noise[:, None] * each(scale).square())).view(tasks, groups, columns)
+    def _batch(self) -> Batch:
+        settings, (gram, overlap, scale, *_) = self.settings, self.columns
+        keep, forbid = (
+            torch.zeros_like(scale, dtype=torch.bool) if mask is None else mask
+            for mask in (self.problem.keep, self.problem.forbid)
+        )
+        energy = self.energy.view(-1, self.together).sum(1)
+        floor = NOISE_FLOOR * torch.where(energy > 0, energy / self.values, settings.noise)
+        least_noise = floor if settings.learn_noise else settings.noise
+        return Batch(
+            gram=gram.of(torch.arange(len(energy), device=energy.device) // self.groups),
+            overlap=(overlap * scale[:, None]).view(len(energy), self.together, -1).mT.contiguous(),
+            length=self._each((scale > 0) & ~forbid).double(),
+            ceiling=self._each(
+                torch.full_like(scale, torch.inf).masked_fill(keep, MAX_PINNED_RIDGE)
+            ),
+            energy=energy,
+            budget=torch.full_like(energy, self.room, dtype=torch.long),
+            floor=floor,
+            tol=(RESOLUTION * energy / least_noise).clamp(min=settings.tol),
+            swap_tol=torch.zeros_like(energy),
+            outputs=self.together,
+            width=self.room if self.blind else None,
+        )
 
-    def by_output(by_problem: Tensor) -> Tensor:
-        return by_problem.view(tasks, groups).expand(-1, outputs).clone()
+    def _start(self, batch: Batch) -> State:
+        ridges, noise = batch.ceiling, torch.full_like(batch.energy, self.settings.noise)
+        if (start := self.problem.start) is not None:
+            noise, alpha = start.noise.flatten(), start.alpha.flatten(0, 1)
+            earlier = (alpha * noise[:, None] * self.scale**2).clamp(MIN_RIDGE, MAX_STARTING_RIDGE)
+            ridges = earlier.minimum(ridges).where(alpha < torch.inf, ridges)
+        never = torch.zeros_like(noise, dtype=torch.bool)
+        ridges = ridges.where(batch.length > 0, torch.inf)
+        return State(ridges, noise, never | self.settings.learn_noise, never.long(), never)
 
-    residual = (energy - model.white.square().sum(1).view(tasks, outputs)).clamp(min=0)
-    volume = model.volume + problem.observations * (2 * math.pi * noise).log()
-    volume = by_output(volume) + problem.intercept * math.log(rows) + 0 * scale.sum(1, keepdim=True)
-    return Fit(
-        alpha=alpha.mT.expand(-1, -1, outputs).clone(memory_format=torch.contiguous_format),
-        weights=weights,
-        noise=by_output(noise),
-        intercept=level - (mean[:, None] @ weights)[:, 0],
-        log_evidence=-0.5 * (residual / by_output(noise) + volume),
-        converged=by_output(converged),
-        steps=by_output(steps),
-        backend="blocks",
-        _centre=mean,
-        _covariance=(root @ root.mT * noise[:, None, None]).unflatten(0, (tasks, groups)),
-        _intercept_share=problem.intercept / rows,
-    )
+    def _fit(self, batch: Batch, end: State) -> Fit:
+        problem, model, by_task = self.problem, model_at(batch, end.ridges), (self.tasks, -1)
+        rows, outputs = problem.targets.shape[1:]
+        order = model.column.masked_fill(~model.used, self.scale.shape[1]).argsort(1)
+        scale = self.scale.gather(1, model.column)[..., None]
+        root = take_rows(model.root.mT * scale, order)
+        index = model.column[..., None].expand_as(model.mean)
+        weights = torch.zeros_like(batch.overlap).scatter_(1, index, model.mean * scale)
+        weights = weights.unflatten(0, by_task).transpose(1, 2).flatten(2)
+        alpha = (end.ridges / (end.noise[:, None] * self.scale**2)).unflatten(0, by_task)
+
+        residual = (self.energy - model.white.square().sum(1).view_as(self.energy)).clamp(min=0)
+        volume = model.volume / self.together + problem.observations * (math.tau * end.noise).log()
+        volume += problem.intercept * math.log(rows) + 0 * self.scale.sum(1)  # NaN for bad input
+        cramped = (model.size >= self.room) & (self.room < self.settings.budget)
+        return Fit(
+            alpha=alpha.mT.expand(-1, -1, outputs).clone(memory_format=torch.contiguous_format),
+            weights=weights,
+            noise=self._by_output(end.noise),
+            intercept=self.level - (self.columns.mean[:, None] @ weights)[:, 0],
+            log_evidence=-0.5 * (residual / self._by_output(end.noise) + self._by_output(volume)),
+            converged=self._by_output(end.converged & ~cramped),
+            steps=self._by_output(end.steps),
+            backend="blocks",
+            _centre=self.columns.mean,
+            _covariance=(root @ root.mT * end.noise[:, None, None]).unflatten(0, by_task),
+            _intercept_share=problem.intercept / rows,
+        )

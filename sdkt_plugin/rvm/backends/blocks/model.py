@@ -4,12 +4,15 @@ A problem is one task's group of outputs that share a model. A model is a ridge 
 each column, inf outside it. Its kept columns are gathered into slots, padded to one width.
 """
 
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sdkt_plugin.rvm.backends.blocks.gram import Gram
+from sdkt_plugin.rvm.backends.blocks.products import inverse_of_lower, upper_times
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.rvm.problem import MIN_RELEVANCE, MIN_RIDGE
 
@@ -23,16 +26,14 @@ class Batch(NamedTuple):
     budget: Tensor  # (problems,)
     floor: Tensor  # (problems,): of learned noise
     tol: Tensor  # (problems,)
+    swap_tol: Tensor  # (problems,): what a swap must gain too
+    outputs: int  # that share a model; the overlap may hold them rotated into fewer
     # The slots of every model where the host may not wait to count them; else None.
     width: int | None
 
-    @property
-    def outputs(self) -> int:
-        return self.overlap.shape[2]
-
     def of(self, problems: Tensor) -> "Batch":
-        tensors = (field[problems] for field in self[1:-1])
-        return Batch(self.gram.of(problems), *tensors, self.width)  # type: ignore[call-arg,arg-type]
+        tensors = (field[problems] for field in self[1:-2])
+        return Batch._make([self.gram.of(problems), *tensors, self.outputs, self.width])
 
     def any(self, flags: Tensor) -> bool:
         """Whether work for the flagged problems is needed. Without waiting, it always may be."""
@@ -43,7 +44,8 @@ class Batch(NamedTuple):
         return self.width or max(int(counts.max()), 1)
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Model:
     """Eq. 6, factorised."""
 
     ridges: Tensor  # (problems, p)
@@ -53,21 +55,37 @@ class Model(NamedTuple):
     cholesky: Tensor  # (problems, m, m): of Gram + ridge, and the identity in unused slots
     white: Tensor  # (problems, m, outputs): the overlap, divided by that factor
     residual: Tensor  # (problems,): y' (I + design ridge^-1 design')^-1 y, summed over the outputs
-    volume: Tensor  # (problems,): that matrix's log determinant; NaN if the factorisation failed
+    volume: Tensor  # (problems,): its log determinant, likewise; NaN if the factorisation failed
 
-    @property
+    @cached_property
     def size(self) -> Tensor:
         return self.used.sum(1)
 
-    def objective(self, noise: Tensor, price: float) -> Tensor:
-        """What the search climbs, without the terms that depend on the noise alone."""
-        misfit = self.residual / noise + self.white.shape[2] * self.volume
-        return -0.5 * misfit - price * self.used.sum(1, dtype=torch.float64)
-
+    @cached_property
     def root(self) -> Tensor:
         """The factor's inverse, so that Sigma is ``root' root``; zero in the unused slots."""
-        identity = torch.diag_embed(self.used.double())
-        return torch.linalg.solve_triangular(self.cholesky, identity, upper=False)
+        return inverse_of_lower(self.cholesky).mul_(self.used[:, None])
+
+    @cached_property
+    def mean(self) -> Tensor:
+        """The weights of the unit columns, (problems, m, outputs)."""
+        return upper_times(self.root.mT, self.white)
+
+    def objective(self, noise: Tensor, price: float) -> Tensor:
+        """What the search climbs, without the terms that depend on the noise alone."""
+        misfit = self.residual / noise + self.volume
+        return -0.5 * misfit - price * self.size.double()
+
+    def or_else(self, batch: Batch, chosen: Tensor, other: "Model") -> "Model":
+        """The other model for the chosen problems, and this one for the rest."""
+        if not batch.any(~chosen):
+            return other
+        if not batch.any(chosen):
+            return self
+        if other.used.shape != self.used.shape:
+            return model_at(batch, torch.where(chosen[:, None], other.ridges, self.ridges))
+        pairs = ((getattr(other, each.name), getattr(self, each.name)) for each in fields(self))
+        return Model(*(a.where(chosen.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
 
 
 def model_at(batch: Batch, ridges: Tensor) -> Model:
@@ -81,7 +99,7 @@ def model_at(batch: Batch, ridges: Tensor) -> Model:
     white = torch.linalg.solve_triangular(cholesky, overlap, upper=False)
     volume = (cholesky.diagonal(dim1=1, dim2=2).square() / diagonal).log().sum(1)
     residual = batch.energy - white.square().sum((1, 2))
-    volume = volume.masked_fill(failed != 0, torch.nan)
+    volume = (batch.outputs * volume).masked_fill(failed != 0, torch.nan)
     return Model(ridges, column, ridge, used, cholesky, white, residual, volume)
 
 

@@ -1,15 +1,16 @@
 """The climb: survey all columns, and then step, or climb within a block of the most promising."""
 
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sdkt_plugin.rvm.backends.blocks.gram import FormedGram
+from sdkt_plugin.rvm.backends.blocks.block import choose_block, worth_a_block
 from sdkt_plugin.rvm.backends.blocks.model import Batch, Model, model_at
-from sdkt_plugin.rvm.backends.blocks.step import step
-from sdkt_plugin.rvm.backends.blocks.survey import NONE, Survey, add_pair, joined, survey
-from sdkt_plugin.rvm.design import take_rows
+from sdkt_plugin.rvm.backends.blocks.step import settled_ridges, step
+from sdkt_plugin.rvm.backends.blocks.survey import Survey, add_pair, survey
 from sdkt_plugin.rvm.problem import Settings
 
 # Learned noise keeps its starting value for this many steps, or until no move is left.
@@ -18,8 +19,9 @@ WARM_UP = 8
 PATIENCE = 20
 # A search that may not ask whether it has ended takes this many steps.
 BLIND_STEPS = 48
-# A block holds at most this many kept columns, and twice as many candidates as kept ones.
-BLOCK_VECTORS, MIN_BLOCK_CANDIDATES = 384, 192
+# Swaps trickle on for thousands of steps in a model of more vectors than this. There, a swap must
+# gain ``tol`` times this factor times what the average vector has gained: by default a hundredth.
+MAX_EXACTLY_SWAPPED, SWAP_FACTOR = 256, 100
 
 
 class State(NamedTuple):
@@ -33,104 +35,87 @@ class State(NamedTuple):
         return State(*(field[problems] for field in self))
 
 
-def climb(batch: Batch, state: State, settings: Settings, values: int, whole: bool = True) -> State:
-    """Climb until no move gains ``tol``. ``values`` counts a problem's observed numbers."""
-    final, place = State(*(field.clone() for field in state)), torch.arange(len(state.noise))
-    highest, idle = torch.full_like(state.noise, -torch.inf), torch.zeros_like(state.steps)
-    for turn in range(2**31):
-        model, price = model_at(batch, state.ridges), settings.price
-        noise, held = state.noise, state.held & (state.steps < WARM_UP)
-        if settings.learn_noise:
-            noise = torch.where(held, noise, (model.residual / values).maximum(batch.floor))
-        value = model.objective(noise, price) - 0.5 * values * noise.log()
-        highest, idle = highest.fmax(value), torch.where(value > highest, 0, idle + 1)
-        scores = survey(batch, model, noise, price)
-        best = joined(scores.reestimates, scores.removals, scores.additions).best(1)
-        stuck = ~(best.gain[:, 0] > batch.tol)
-        paired, ridges = torch.zeros_like(stuck), model.ridges
-        trying = whole & stuck & (model.size + 2 <= batch.budget)
-        if batch.any(trying):
-            gain, ridges = add_pair(batch, model, scores, noise, price)
-            paired = trying & (gain > batch.tol)
-        settled = stuck & ~paired
-        converged = settled & ~held & value.isfinite()
-        spent = ~settled & (state.steps >= settings.max_iter)
-        ended = converged | spent | (idle >= PATIENCE) | ~value.isfinite()
-        state = State(model.ridges, noise, held & ~(settled & whole), state.steps, converged)
-        ended |= settled & (not whole)
-        if batch.width:
-            if turn == min(BLIND_STEPS, settings.max_iter + settings.learn_noise):
+@dataclass(frozen=True)
+class Search:
+    settings: Settings
+    values: int  # the numbers that a problem has observed
+    whole: bool = True  # false within a block
+
+    def climb(self, batch: Batch, state: State) -> State:
+        """Climb until no move gains ``tol``. Problems leave the batch as they end."""
+        final, price = State(*(field.clone() for field in state)), self.settings.price
+        place, idle = torch.ones_like(state.steps).cumsum(0) - 1, torch.zeros_like(state.steps)
+        highest, model = torch.full_like(state.noise, -torch.inf), model_at(batch, state.ridges)
+        for turn in count():
+            state = self._with_best_noise(batch, model, state)
+            value = model.objective(state.noise, price) - 0.5 * self.values * state.noise.log()
+            highest, idle = highest.fmax(value), torch.where(value > highest, 0, idle + 1)
+            if self.whole:
+                batch = batch._replace(swap_tol=self._swap_tol(batch, model, state.noise))
+            scores = survey(batch, model, state.noise, price)
+            stuck = ~(scores.best.gain[:, 0] > batch.tol)
+            paired, with_pair = self._pair(batch, model, scores, state.noise, stuck)
+
+            settled, sound = stuck & ~paired, value.isfinite()
+            state = state._replace(converged=settled & ~state.held & sound)
+            spent = ~settled & (state.steps >= self.settings.max_iter)
+            ended = (
+                spent | (idle >= PATIENCE) | ~sound | (state.converged if self.whole else settled)
+            )
+            if batch.width and turn == min(BLIND_STEPS, self.settings.max_iter + 1):
                 return state
-        elif ended.any():
-            for field, now in zip(final, state, strict=True):
-                field[place[ended.cpu()]] = now[ended]
-            if ended.all():
-                break
+            if leaving := not batch.width and bool(ended.any()):
+                for field, now in zip(final, state, strict=True):
+                    field[place[ended]] = now[ended]
+                if ended.all():
+                    break
 
-        stepping = ~ended & ~stuck
-        moved = state
-        if batch.any(stepping):
-            candidates = max(2 * min(model.used.shape[1], BLOCK_VECTORS), MIN_BLOCK_CANDIDATES)
-            if whole and not batch.width and model.ridges.shape[1] > 3 * candidates:
-                moved = _climb_in_block(batch, model, scores, state, settings, values, candidates)
-            else:
-                moved = state._replace(ridges=step(batch, model, scores, noise, price))
-        paired &= ~ended
-        ridges = torch.where(paired[:, None], ridges, state.ridges)
-        state = state._replace(
-            ridges=torch.where(stepping[:, None], moved.ridges, ridges),
-            steps=torch.where(stepping, moved.steps.maximum(state.steps + 1), state.steps + paired),
-        )
-        if not batch.width and ended.any():
-            going = (~ended).nonzero()[:, 0]
-            batch, state, place = batch.of(going), state.of(going), place[going.cpu()]
-            highest, idle = highest[going], idle[going]
-    return final
+            stepping, paired, steps = ~ended & ~stuck, paired & ~ended, state.steps
+            if batch.any(stepping):
+                moved, steps = self._advance(batch, model, scores, state)
+                model = model.or_else(batch, stepping, moved)
+            if batch.any(paired):
+                model = model_at(batch, torch.where(paired[:, None], with_pair, model.ridges))
+            steps = torch.where(stepping, steps, state.steps + paired)
+            state = state._replace(ridges=model.ridges, held=state.held & ~settled, steps=steps)
+            if leaving:
+                going = (~ended).nonzero()[:, 0]
+                batch, state = batch.of(going), state.of(going)
+                place, highest, idle = place[going], highest[going], idle[going]
+                model = model_at(batch, state.ridges)
+        return final
 
+    def _with_best_noise(self, batch: Batch, model: Model, state: State) -> State:
+        if not self.settings.learn_noise:
+            return state
+        held, best = state.held & (state.steps < WARM_UP), model.residual / self.values
+        return state._replace(held=held, noise=state.noise.where(held, best.maximum(batch.floor)))
 
-def _climb_in_block(
-    batch: Batch,
-    model: Model,
-    scores: Survey,
-    state: State,
-    settings: Settings,
-    values: int,
-    candidates: int,
-) -> State:
-    """Hold the other kept columns as they are, which leaves a small problem of the same kind."""
-    kept, per_relevance = model.ridges < torch.inf, 0.5 * batch.outputs
-    own = scores.reestimates.gain.fmax(scores.removals.gain)
-    own = torch.where(own > batch.tol[:, None], own, -torch.inf)
-    priority = (scores.promise * per_relevance).fmax(scores.additions.gain)
-    priority = priority.nan_to_num(neginf=-1e300).scatter_reduce(1, model.column, own, "amax")
-    # With the best move in the block, the climb there is sure to rise.
-    best = joined(scores.reestimates, scores.removals, scores.additions).best(1)
-    for column in (best.leaves, best.enters):
-        priority.scatter_(
-            1, torch.where(column == NONE, best.leaves.maximum(best.enters), column), torch.inf
-        )
-    freed = priority.masked_fill(~kept, -torch.inf).topk(min(model.used.shape[1], BLOCK_VECTORS))
-    priority = priority.masked_fill(kept, -torch.inf)
-    priority.scatter_reduce_(
-        1, freed.indices, freed.values.masked_fill(freed.values > -torch.inf, torch.inf), "amax"
-    )
-    block = priority.topk(freed.indices.shape[1] + candidates).indices
+    def _swap_tol(self, batch: Batch, model: Model, noise: Tensor) -> Tensor:
+        gained = model.objective(noise, 0) + 0.5 * batch.energy / noise
+        relative = SWAP_FACTOR * self.settings.tol * gained / model.size
+        return torch.where(model.size > MAX_EXACTLY_SWAPPED, relative, 0)
 
-    rest = model_at(batch, model.ridges.scatter(1, block, torch.inf))
-    rows = batch.gram.between(rest.column, block) * rest.used[..., None]
-    white = torch.linalg.solve_triangular(rest.cholesky, rows, upper=False)
-    gram = batch.gram.between(block, block).baddbmm_(white.mT, white, alpha=-1)
-    inside = model.size - rest.size
-    small = batch._replace(
-        gram=FormedGram(gram, torch.arange(len(gram), device=gram.device)),
-        overlap=take_rows(batch.overlap, block).baddbmm_(white.mT, rest.white, alpha=-1),
-        length=gram.diagonal(dim1=1, dim2=2) * (batch.length.gather(1, block) > 0),
-        ceiling=batch.ceiling.gather(1, block),
-        energy=rest.residual,
-        budget=(batch.budget - rest.size).clamp(max=inside + candidates // 4),
-        tol=batch.tol.maximum(0.01 * best.gain[:, 0]),
-    )
-    found = climb(
-        small, state._replace(ridges=model.ridges.gather(1, block)), settings, values, False
-    )
-    return found._replace(ridges=model.ridges.scatter(1, block, found.ridges))
+    def _pair(
+        self, batch: Batch, model: Model, scores: Survey, noise: Tensor, stuck: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Which of the stuck problems gain by adding two columns at once, and their ridges then."""
+        trying = stuck & (model.size + 2 <= batch.budget)
+        if not (self.whole and batch.any(trying)):
+            return torch.zeros_like(stuck), model.ridges
+        gain, ridges = add_pair(batch, model, scores, noise, self.settings.price)
+        return trying & (gain > batch.tol), ridges
+
+    def _advance(
+        self, batch: Batch, model: Model, scores: Survey, state: State
+    ) -> tuple[Model, Tensor]:
+        """A better model, and the count of steps with those that it took."""
+        if not (self.whole and worth_a_block(batch, model)):
+            return step(batch, model, scores, state.noise, self.settings.price), state.steps + 1
+        block = choose_block(batch, model, scores)
+        inside = state._replace(ridges=model.ridges.gather(1, block.columns))
+        found = replace(self, whole=False).climb(block.batch, inside)
+        moved = model_at(batch, model.ridges.scatter(1, block.columns, found.ridges))
+        if block.holds_any:
+            moved = settled_ridges(batch, moved, found.noise, block.enough)
+        return moved, found.steps.maximum(state.steps + 1)

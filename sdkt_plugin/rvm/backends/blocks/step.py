@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.rvm.backends.blocks.model import Batch, Model, model_at
+from sdkt_plugin.rvm.backends.blocks.products import add_inner_products
 from sdkt_plugin.rvm.backends.blocks.survey import NONE, Moves, Survey, joined
-from sdkt_plugin.rvm.problem import MIN_RIDGE
+from sdkt_plugin.rvm.problem import MAX_PINNED_RIDGE, MIN_RIDGE
+from sdkt_plugin.rvm.ridge import positive_definite_solve
 
 # A move waits for a later step if its squared correlation with a better one is above the first
 # number, or if those with all the better moves that are made add up to the second.
@@ -16,32 +18,46 @@ MAX_COUPLING, MAX_TOTAL_COUPLING = 0.2, 0.5
 # Greedy choices are better ones: an addition must gain this share of what the best one does.
 MIN_ADDITION_SHARE = 0.3
 MIN_MOVES, MAX_MOVES = 32, 512
+# Of Fisher scoring, whose matrix is close to singular when columns outnumber their rank.
 DAMPING = 0.02
+MAX_REESTIMATES = 30
+# No column is best at a larger ridge. One that is driven here waits for its deletion.
+MAX_RIDGE = MAX_PINNED_RIDGE
 
 
-def step(batch: Batch, model: Model, scores: Survey, noise: Tensor, price: float) -> Tensor:
-    """The ridges of a model that gains at least as much as the best single move."""
+def step(batch: Batch, model: Model, scores: Survey, noise: Tensor, price: float) -> Model:
+    """A model that gains at least as much as the best single move."""
     count = min(max(2 * model.used.shape[1], MIN_MOVES), MAX_MOVES)
     additions = scores.additions.best(count)
     weak = additions.gain < MIN_ADDITION_SHARE * additions.gain[:, :1]
     additions = additions._replace(gain=additions.gain.masked_fill(weak, -torch.inf))
     moves = joined(scores.removals, additions)
     moves = moves.best(min(count, batch.most((moves.gain > batch.tol[:, None]).sum(1))))
-    single = joined(moves, scores.reestimates).best(1)
-    ridges = single.made(model.ridges, single.gain > batch.tol[:, None])
-    reached = model.objective(noise, price) + single.gain[:, 0]
-
     chosen = _independent(batch, model, scores, moves)
+
+    single = scores.best.made(model.ridges, scores.best.gain > batch.tol[:, None])
+    to_beat = model.objective(noise, price) + scores.best.gain[:, 0]
     rank, tried = chosen.cumsum(1), chosen.sum(1, keepdim=True)
-    for _ in range(1 if batch.width else 3):
-        if not batch.any(tried > 0):
+    while True:  # A problem whose moves fail together tries the better third, and at last one.
+        together = moves.made(model.ridges, chosen & (rank <= tried))
+        proposal = model_at(batch, torch.where(tried > 1, together, single))
+        failed = (tried > 1) & ~(proposal.objective(noise, price) > to_beat)[:, None]
+        if not batch.any(failed):
+            return _reestimated(batch, proposal, noise)
+        if batch.width:
+            return _reestimated(
+                batch, model_at(batch, single.where(failed, proposal.ridges)), noise
+            )
+        tried = torch.where(failed, tried // 3, tried)
+
+
+def settled_ridges(batch: Batch, model: Model, noise: Tensor, enough: Tensor) -> Model:
+    """Re-estimate all ridges until that gains no more than ``enough``."""
+    for _ in range(MAX_REESTIMATES):
+        before, model = model.objective(noise, 0), _reestimated(batch, model, noise)
+        if not batch.any(model.objective(noise, 0) - before > enough):
             break
-        proposal = model_at(batch, moves.made(model.ridges, chosen & (rank <= tried)))
-        value = proposal.objective(noise, price)
-        rose = value > reached
-        ridges, reached = torch.where(rose[:, None], proposal.ridges, ridges), reached.fmax(value)
-        tried = torch.where(rose[:, None] | (tried < 3), 0, (tried + 1) // 2)
-    return reestimated(batch, ridges, noise)
+    return model
 
 
 def _independent(batch: Batch, model: Model, scores: Survey, moves: Moves) -> Tensor:
@@ -49,9 +65,9 @@ def _independent(batch: Batch, model: Model, scores: Survey, moves: Moves) -> Te
     enters, entering = moves.enters.clamp(min=0), moves.enters != NONE
     slot = (moves.leaves[..., None] == model.column[:, None]).byte().argmax(2)
     # Unit vectors whose inner products are the correlations in Sigma of the columns that leave.
-    out = scores.root.gather(2, slot[:, None].expand(-1, model.used.shape[1], -1))
+    out = model.root.gather(2, slot[:, None].expand(-1, model.used.shape[1], -1))
     out = torch.nn.functional.normalize(out, dim=1) * (moves.leaves != NONE)[:, None]
-    white = scores.root @ batch.gram.between(model.column, enters)
+    white = model.root @ batch.gram.between(model.column, enters)
     sparsity = scores.sparsity.gather(1, enters).clamp(min=MIN_RIDGE)
     inverse = entering / sparsity
     residual = batch.gram.between(enters, enters).baddbmm_(white.mT, white, alpha=-1)
@@ -68,28 +84,27 @@ def _independent(batch: Batch, model: Model, scores: Survey, moves: Moves) -> Te
     return chosen & ~(adding & (adding.cumsum(1) > (batch.budget - model.size)[:, None]))
 
 
-def reestimated(batch: Batch, ridges: Tensor, noise: Tensor) -> Tensor:
+def _reestimated(batch: Batch, model: Model, noise: Tensor) -> Model:
     """A step of Fisher scoring on all prior variances, which for one alone is the closed form."""
-    model = model_at(batch, ridges)
-    root = model.root() * torch.where(model.used, model.ridge, 0).sqrt()[:, None]
-    # The share of each weight that the data decide, gamma in Eq. 8, is this matrix's diagonal.
-    decided = torch.diag_embed(model.used.double()).baddbmm_(root.mT, root, alpha=-1)
-    gamma = decided.diagonal(dim1=1, dim2=2).clone()
-    slope = (root.mT @ model.white).square().mean(2) / noise[:, None] - gamma
-    ceiling = batch.ceiling.gather(1, model.column)
-    moving = model.used & ((slope > 0) | (model.ridge < ceiling))
-    information = decided.square_().mul_(moving[:, None] & moving[..., None])
+    ridge = torch.where(model.used, model.ridge, 0)
+    root = model.root * ridge.sqrt()[:, None]
+    # Its diagonal is minus gamma of Eq. 8, the share of each weight that the data decide.
+    undecided = add_inner_products(torch.diag_embed(-model.used.double()), root, lower=True)
+    pull = model.mean.square().sum(2) * ridge / (batch.outputs * noise[:, None])
+    slope = pull + undecided.diagonal(dim1=1, dim2=2)
+    moving = model.used & ((slope > 0) | (model.ridge < MAX_RIDGE))
+    information = undecided.square_().mul_(moving[:, None] & moving[..., None])
     information.diagonal(dim1=1, dim2=2).mul_(1 + DAMPING).add_(~moving)
     factor = torch.linalg.cholesky_ex(information).L
-    half = torch.linalg.solve_triangular(factor, (slope * moving)[..., None], upper=False)
-    growth = torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0].nan_to_num(0)
+    growth = positive_definite_solve(factor, (slope * moving)[..., None])[..., 0].nan_to_num(0)
 
-    reached, waiting = model.objective(noise, 0), moving.any(1)
+    best, waiting = model, moving.any(1)
     for length in (1.0,) if batch.width else (1.0, 0.3):
-        ridge = (model.ridge / (1 + length * growth).clamp(min=0.1)).clamp(min=MIN_RIDGE)
-        proposal = model.ridges.scatter(1, model.column, ridge.minimum(ceiling))
-        rose = waiting & (model_at(batch, proposal).objective(noise, 0) >= reached)
-        ridges, waiting = torch.where(rose[:, None], proposal, ridges), waiting & ~rose
         if not batch.any(waiting):
             break
-    return ridges
+        better = (ridge / (1 + length * growth).clamp(min=0.1)).clamp(MIN_RIDGE, MAX_RIDGE)
+        ridges = model.ridges.scatter(1, model.column, better.where(moving, model.ridge))
+        proposal = model_at(batch, ridges)
+        rose = waiting & (proposal.objective(noise, 0) >= model.objective(noise, 0))
+        best, waiting = best.or_else(batch, rose, proposal), waiting & ~rose
+    return best

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.rvm.backends.blocks.model import Batch, Model, best_ridge, model_at, worth
+from sdkt_plugin.rvm.backends.blocks.products import lower_times, upper_times
 from sdkt_plugin.rvm.design import pieces
 from sdkt_plugin.rvm.problem import ADDITION_HANDICAP, MIN_RIDGE, MIN_SPARSITY
 
@@ -39,7 +40,6 @@ def joined(*moves: Moves) -> Moves:
 
 
 class Survey(NamedTuple):
-    root: Tensor  # (problems, m, m)
     sparsity: Tensor  # (problems, p): S
     relevance: Tensor  # (problems, p): Q^2 / (S noise); 0 for a column that cannot enter
     # (problems, p): by how much relevance a column's best swap succeeds; negative if it fails.
@@ -47,14 +47,15 @@ class Survey(NamedTuple):
     reestimates: Moves  # one a slot
     removals: Moves  # one a slot: its deletion, or its best swap
     additions: Moves  # one a column
+    best: Moves  # the one best of all these
 
 
 def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool = True) -> Survey:
     outputs, (problems, slots), columns = batch.outputs, model.used.shape, batch.length.shape[1]
-    root, scale = model.root(), (noise * outputs).rsqrt()[:, None, None]
+    root, scale = model.root, (noise * outputs).rsqrt()[:, None, None]
     # Each kept column's s and q, as they are with that column taken out.
     variance = root.square().sum(1).masked_fill(~model.used, 1)
-    mean = root.mT @ model.white * scale
+    mean = model.mean * scale
     signal = mean.square().sum(2) / variance
     own_sparsity = (1 / variance - model.ridge).clamp(min=MIN_RIDGE**2)
     own_relevance = signal / (variance * own_sparsity)
@@ -73,7 +74,7 @@ def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool 
     entries = PASS_ENTRIES if length.is_cpu else 64 * PASS_ENTRIES
     parts = list(pieces(columns, problems * max(slots, outputs), entries, at_least=256))
     for part, rows in zip(parts, batch.gram.rows(model.column, parts), strict=True):
-        white = root @ rows
+        white = lower_times(root, rows)
         quality = torch.baddbmm(batch.overlap[:, part], white.mT, model.white, alpha=-1).mul_(scale)
         energy = torch.linalg.vector_norm(quality, dim=2).square()
         left = sparsity[:, part] = length[:, part] - white.square().sum(1)
@@ -81,7 +82,7 @@ def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool 
         if not swaps:
             continue
         # Taking slot i out adds lean_ij^2 to S_j, and lean_ij * mean_i / deviation_i to Q_j.
-        lean = (root.mT * deviation) @ white
+        lean = upper_times(root.mT, white).mul_(deviation)
         freed = torch.baddbmm(lean * signal[..., None], 2 * deviation * mean, quality.mT)
         freed = torch.addcmul(energy[:, None], freed, lean)
         room = torch.addcmul(
@@ -112,7 +113,9 @@ def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool 
     # The tolerance is added so that any deletion that loses nothing is made.
     deleted = torch.where(doomed, price - now + 1.001 * batch.tol[:, None], -torch.inf)
     gain, ridge = entering(rival_sparsity, rival)
-    swapped = torch.where(swappable, gain - now, -torch.inf)
+    swapped = torch.where(
+        swappable & (gain - now > batch.swap_tol[:, None]), gain - now, -torch.inf
+    )
     enters = torch.where(swapped > deleted, rival_column, NONE)
     removals = Moves(swapped.fmax(deleted), model.column, enters, ridge)
 
@@ -120,7 +123,8 @@ def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool 
     gain = ((gain - price) * ADDITION_HANDICAP).masked_fill(full, -torch.inf)
     every = torch.arange(columns, device=gain.device).expand_as(gain)
     additions = Moves(gain, torch.full_like(every, NONE), every, ridge)
-    return Survey(root, sparsity, relevance, promise, reestimates, removals, additions)
+    best = joined(reestimates, removals, additions.best(1)).best(1)
+    return Survey(sparsity, relevance, promise, reestimates, removals, additions, best)
 
 
 def add_pair(
@@ -138,7 +142,7 @@ def add_pair(
     beside = survey(roomy, model_at(roomy, free), noise, 0, swaps=False)
     both, _, partnered = with_best(free, beside.relevance)
     pair = model_at(roomy, both)
-    weight = (pair.root().mT @ pair.white).square().mean(2).mul(pair.column == first).sum(1)
+    weight = pair.mean.square().sum(2).mul(pair.column == first).sum(1) / batch.outputs
     ridge = (noise / weight).nan_to_num(1).clamp(MIN_RIDGE, 1 / MIN_RIDGE)
     larger = model_at(roomy, model.ridges.scatter(1, first, ridge[:, None]))
     second = survey(roomy, larger, noise, 0, swaps=False).additions.best(1)

@@ -1,0 +1,99 @@
+"""From a design of any form to the inner products of its unit columns, reading it in pieces."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.rvm import checks
+from sdkt_plugin.rvm.backends.blocks.gram import FactoredGram, FormedGram, Gram
+from sdkt_plugin.rvm.backends.blocks.products import add_inner_products
+from sdkt_plugin.rvm.design import CONSTANT_COLUMN, Design, Pairwise, pieces, row_pieces, shape_of
+from sdkt_plugin.rvm.problem import Regressions, Settings
+
+# The Gram matrix is formed for the first number of columns, and for up to the second where the
+# search would compute as many of its rows anyway: about the third for each vector that it keeps.
+ALWAYS_FORMED, MAX_FORMED, ROWS_A_VECTOR = 2048, 8192, 32
+
+
+class Columns(NamedTuple):
+    gram: Gram  # for one problem a task
+    overlap: Tensor  # (tasks, outputs, p): of the unscaled columns with the targets
+    scale: Tensor  # (tasks, p): what makes them unit columns
+    mean: Tensor  # (tasks, p); zero without an intercept
+    # (tasks, outputs, d): for factors, vectors that span every column's overlap.
+    span: Tensor | None = None
+
+
+def forms_gram(problem: Regressions, settings: Settings) -> bool:
+    """If not, the Gram matrix stays in factors, and tasks are solved one at a time."""
+    design, columns = problem.design, shape_of(problem.design)[2]
+    if isinstance(design, Tensor):
+        vectors = min(settings.budget, problem.targets.shape[2])
+        return columns <= min(max(ROWS_A_VECTOR * vectors, ALWAYS_FORMED), MAX_FORMED)
+    return isinstance(design, Pairwise) or columns <= ALWAYS_FORMED
+
+
+def require_room(design: Design) -> None:
+    _, rows, columns = shape_of(design)
+    if isinstance(design, Tensor):
+        checks.require_room(rows, columns, "a design")
+    elif isinstance(design, Pairwise):
+        checks.require_room(columns, columns, "a Gram matrix")
+    else:
+        checks.require_room(design[0].shape[2], design[0].shape[2], "the factors' Gram matrix")
+
+
+def read_columns(problem: Regressions, targets: Tensor, formed: bool) -> Columns:
+    """``targets`` are the problem's in float64, and centred if it has an intercept."""
+    design, centre, rows = problem.design, problem.intercept, targets.shape[1]
+    if isinstance(design, Tensor) and not formed:
+        mean = design.mean(1, dtype=torch.float64) * centre
+        vectors = (design[0] - mean).T
+        scale = _unit_scale(torch.linalg.vector_norm(vectors, dim=1).square()[None], mean, rows)
+        return Columns(FactoredGram(vectors, None, scale[0]), targets.mT @ vectors.T, scale, mean)
+    if isinstance(design, Tensor | Pairwise):
+        return _of_formed(*_moments(design, targets, centre), rows)
+
+    left, right = design
+    metric, span, origin = _moments(left, targets, centre)
+    found = []
+    for part in pieces(right.shape[1], right.shape[2]):
+        piece = right[:, part].double()
+        energy = (piece @ metric).mul_(piece).sum(2)
+        found.append((span @ piece.mT, energy, (origin[:, None] @ piece.mT)[:, 0]))
+    overlap, energy, mean = (torch.cat(field, -1) for field in zip(*found, strict=True))
+    if formed:
+        gram = right.double() @ metric @ right.double().mT
+        return _of_formed(gram, overlap, mean, rows)._replace(span=span)
+    scale = _unit_scale(energy, mean, rows)
+    return Columns(FactoredGram(right[0], metric[0], scale[0]), overlap, scale, mean, span)
+
+
+def _of_formed(gram: Tensor, overlap: Tensor, mean: Tensor, rows: int) -> Columns:
+    scale = _unit_scale(gram.diagonal(dim1=1, dim2=2), mean, rows)
+    gram.mul_(scale[:, None]).mul_(scale[..., None])
+    return Columns(FormedGram.one_each(gram), overlap, scale, mean)
+
+
+def _moments(matrix: Design, targets: Tensor, centre: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """In one pass over the rows: the Gram matrix, the overlap with the targets, and the mean."""
+    (tasks, rows, width), outputs = shape_of(matrix), targets.shape[2]
+    gram, overlap = targets.new_zeros(tasks, width, width), targets.new_zeros(tasks, outputs, width)
+    total, origin = targets.new_zeros(tasks, 1, width), None
+    for part, piece in row_pieces(matrix):
+        if centre:  # About a point near the mean, so that the last correction cancels no digits.
+            origin = piece.mean(1, keepdim=True) if origin is None else origin
+            piece = piece - origin
+            total += piece.sum(1, keepdim=True)
+        overlap.baddbmm_(targets[:, part].mT, piece)
+        add_inner_products(gram, piece)
+    if origin is None:
+        return gram, overlap, total[:, 0]
+    return gram.baddbmm_(total.mT, total, alpha=-1 / rows), overlap, (origin + total / rows)[:, 0]
+
+
+def _unit_scale(energy: Tensor, mean: Tensor, rows: int) -> Tensor:
+    """One over each column's norm: 0 for a constant column, and NaN for one that is not finite."""
+    constant = energy <= CONSTANT_COLUMN * (energy + rows * mean.square())
+    return torch.where(constant, 0, energy.rsqrt()) + 0 * energy
