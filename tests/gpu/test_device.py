@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -111,9 +112,10 @@ class TestOnTheDevice:
                 wait()
 
 
-def test_all_of_that_holds_on_a_simulated_gpu():
+def test_this_folder_passes_on_a_simulated_gpu():
     pytest.importorskip("triton")
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--simulate-gpu", __file__]
+    folder = Path(__file__).parent
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--simulate-gpu", folder]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "skipped" not in finished.stdout

@@ -1,8 +1,11 @@
 """The Triton back end: in its interpreter, through its compiler, and on a GPU if there is one."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -33,7 +36,9 @@ on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), rea
 def solve(request: pytest.FixtureRequest) -> Iterator[Solver]:
     """`rvm.solve` on the Triton back end, given tensors on the CPU."""
     if request.param == "gpu":
-        yield lambda *data, **options: rvm.solve(*(part.cuda() for part in data), **options)
+        yield lambda *data, **options: rvm.solve(
+            *(part.cuda() for part in data), backend="triton", **options
+        )
         return
     # Triton chooses its interpreter when it is imported, so that needs a process of its own.
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -161,21 +166,37 @@ def test_without_the_check_no_value_is_read_back(
     assert len(launches) == len(triton_backend.TILES)
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("tile", [(32, 128, 1), (128, 256, 8)], ids=["small", "large"])
-def test_the_kernel_compiles_in_float64(tile: tuple[int, int, int], capability: int) -> None:
-    from triton.backends.compiler import GPUTarget
+@pytest.mark.parametrize(
+    ("capability", "tile"),
+    [(80, (32, 128, 1)), (90, (32, 128, 1)), (90, (128, 128, 32)), (90, (128, 1024, 16))],
+    ids=str,
+)
+def test_the_kernel_compiles_in_float64_without_spills(capability: int, tile: Any) -> None:
+    from registers import compiled, usage
 
-    from sdkt_plugin.rvm.backends.triton.backend import launch_options
-    from sdkt_plugin.rvm.backends.triton.kernel import search
-
-    types = ["*fp64"] * 6 + ["*i64", "*i32"] + ["i32"] * 7 + ["constexpr"] * 3
-    signature = dict(zip(search.arg_names, types, strict=True))
-    source = triton.compiler.ASTSource(search, signature, dict(zip("MPC", tile, strict=True)))
-    binary = triton.compile(source, GPUTarget("cuda", capability, 32), launch_options(*tile))
-    assert binary.asm["cubin"]
+    binary = compiled(*tile, capability)
     assert f".target sm_{capability}" in binary.asm["ptx"]
     assert ".f32" not in binary.asm["ptx"]
+    assert usage(binary)["spilled bytes"] == 0
+
+
+def test_no_nan_reaches_the_argmax(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    script = tmp_path / "script.py"  # Triton reads a kernel's source from its file.
+    script.write_text("""
+import torch, triton, triton.language as tl
+from sdkt_plugin.rvm.backends.triton.algebra import highest
+
+@triton.jit
+def screen(gains):
+    at = tl.arange(0, 4)
+    tl.store(gains + at, highest(tl.load(gains + at), at < 3))
+
+tl.max = lambda values, *_, **__: values  # The interpreter's own would skip NaN, unlike a GPU's.
+screen[(1,)](gains := torch.tensor([torch.nan, -2, torch.inf, 5]))
+print(*gains.tolist())
+""")
+    assert subprocess.check_output([sys.executable, script], text=True) == "-inf -2.0 inf -inf\n"
 
 
 class TestOnAGpu:

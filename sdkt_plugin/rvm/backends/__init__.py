@@ -17,6 +17,7 @@ _BACKENDS = {
     "triton": "triton.backend:TritonBackend",
     "blocks": "blocks.backend:BlocksBackend",
 }
+_FOR_AUTO = {"guarded triton": "triton.guard:GuardedTriton"}
 _ROOMIEST = "blocks"
 
 
@@ -34,13 +35,13 @@ def _in_line(problem: Regressions) -> tuple[str, ...]:
     """The back ends that "auto" asks, in order. None of them leaves the problem's device."""
     if problem.targets.is_cpu:
         return "blocks", "numba"
-    return ("triton",) if problem.targets.is_cuda and find_spec("triton") else ()
+    return ("guarded triton",) if problem.targets.is_cuda and find_spec("triton") else ()
 
 
 @cache
 def _load(name: str) -> Backend:
-    if name not in _BACKENDS:
+    if name not in (places := _BACKENDS | _FOR_AUTO):
         raise SdktError(f"unknown backend {name!r}; choose from auto, {', '.join(_BACKENDS)}")
     if name == "triton" and not find_spec("triton"):
         raise SdktError("backend 'triton' needs Triton; run `pip install triton` or use 'auto'")
-    return resolve_name(f"{__name__}.{_BACKENDS[name]}")()
+    return resolve_name(f"{__name__}.{places[name]}")()

@@ -1,4 +1,4 @@
-"""The GPU back end: one Gram matrix a task, then one program of `triton_kernel` a problem."""
+"""The GPU back end: one Gram matrix a task, then one program of `kernel.search` a problem."""
 
 from functools import lru_cache, partial
 
@@ -16,33 +16,40 @@ from sdkt_plugin.rvm.evidence import Optimum, fit_optimum, largest_model
 from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import Regressions, Settings, TooLargeError
 
-# The sizes of Sigma to try. Most models fit the first, of which several run on a multiprocessor at
-# once. Later launches redo only the others, and find out which those are on the device.
-TILES = (32, 64, 128)
-# The registers hold a few copies of Q, which is (outputs that share a model, columns), padded.
-MAX_COLUMNS = 2048
+# The sizes of Sigma to try. Most models fit the first, of which more run on a multiprocessor at
+# once. The later launch redoes only the others, and finds out which those are on the device.
+TILES = (32, 128)
+# The vectors of more columns would spill from the registers.
+MAX_COLUMNS = 1024
+# One multiprocessor reads all of Q, (outputs that share a model, columns), at every step.
 MAX_QUALITY_ENTRIES = 16_384
 
 
-def scratch_entries(columns: int, outputs: int) -> int:
-    """The size of a task's largest temporary: its Gram matrix, or its outputs' kept columns."""
-    return columns * max(columns, outputs * min(columns, TILES[-1]))
-
-
 def launch_options(slots: int, columns: int, outputs: int) -> dict[str, int]:
-    largest_tile = max(slots * slots, columns * max(outputs, kernel.ROWS_A_LOAD.value))
+    """Few warps, which reduce faster, but enough to hold the state without spilling."""
+    warps = max(columns // (64 if slots == TILES[0] else 32), slots // 32, outputs // 16)
     return {
-        "num_warps": min(max(largest_tile // 512, 4), 16),  # 16 entries a thread, where possible
+        "num_warps": min(max(warps, 2), 8),
+        "maxnreg": 255,  # Left to itself, the assembler spills so that more programs fit.
         # Fusing would round a sum differently in each thread, and all of them must branch alike.
         "enable_fp_fusion": False,
     }
+
+
+def _scratch(slots: int, columns: int, outputs: int) -> int:
+    """The entries of one program's matrices."""
+    return slots * (slots + outputs) + outputs * columns
 
 
 class TritonBackend(Backend):
     def run(self, problem: Regressions, settings: Settings) -> Fit:
         if problem.steered:  # The kernel starts from the empty model, and takes no masks.
             raise TooLargeError
-        scratch = scratch_entries(shape_of(problem.design)[2], problem.targets.shape[2])
+        columns, outputs = shape_of(problem.design)[2], problem.targets.shape[2]
+        # A task's largest temporary: its Gram matrix, or its kept columns or Sigma of each output.
+        slots = TILES[0] if settings.budget <= TILES[0] else TILES[-1]
+        groups = 1 if settings.shared else outputs
+        scratch = max(columns * columns, max(groups * slots, outputs) * max(columns, slots))
         return in_chunks(_solve, problem, settings, scratch)
 
 
@@ -70,8 +77,10 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
 
     with torch.cuda.device_of(unit):
         for slots in TILES:
+            scratch = unit.new_empty(tasks * groups, _scratch(slots, *padded))
             kernel.search[(tasks * groups,)](
-                *(*inputs, reals, ridge, noise, steps, status, *shape, *limits, slots, *padded),
+                *(*inputs, reals, scratch, ridge, noise, steps, status),
+                *(*shape, *limits, slots, *padded),
                 **launch_options(slots, *padded),
             )
             if slots >= settings.budget or (check and (status != kernel.NEEDS_ROOM.value).all()):
