@@ -182,6 +182,6 @@ def _refuse_if_too_large(items: int) -> None:
         gigabytes = _DENSE_COPIES * 8 * items**2 / 1e9
         raise SdktError(
             f"{items} items need their whole kernel matrix, about {gigabytes:.1f} GB a task, and "
-            f"the limit is {MAX_DENSE_ITEMS} items; use rvm or rvm-shared with the linear, "
-            "cosine or bn-cosine kernel, or fewer items"
+            f"the limit is {MAX_DENSE_ITEMS} items; use rvm or rvm-shared, which form no such "
+            "matrix at test time, or fewer items"
         )

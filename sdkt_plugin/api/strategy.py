@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -14,10 +14,12 @@ from sdkt_plugin import rvm
 from sdkt_plugin.api.episode import code_targets, count_ways
 from sdkt_plugin.api.head import Head, require_finite
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.api.shortlist import shortlist
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.settings import Configurable, field_names
-from sdkt_plugin.kernels import Design, Linear, centred, kernel_design, kernel_matrix
+from sdkt_plugin.kernels import MAX_DENSE_ITEMS, Linear, centred, kernel_design, kernel_matrix
+from sdkt_plugin.rvm.design import Design, column_means, formed, only_columns
 
 
 class Strategy(Configurable, ABC):
@@ -65,20 +67,32 @@ class Support:
 
     @cached_property
     def design(self) -> Design:
-        """The same for `rvm.solve`, as two factors where the kernel has them."""
+        """The same for `rvm.solve`, in a form that fits: only its `candidates`, if it has any."""
+        if self.candidates is None:
+            return self._whole_design
+        return only_columns(self._whole_design, self.candidates)
+
+    @cached_property
+    def candidates(self) -> Tensor | None:
+        """The items `(tasks, k)` that `design` has columns for; None if it has them for all."""
+        if isinstance(self._whole_design, rvm.Pairwise):
+            return shortlist(self.features, self.targets, self.ways)
+        return None
+
+    @cached_property
+    def _whole_design(self) -> Design:
         if isinstance(self.kernel, Linear):
             return kernel_design(self.kernel, self.features)
+        if self.features.shape[1] > MAX_DENSE_ITEMS:
+            return rvm.Pairwise(self.features, self.features, partial(kernel_matrix, self.kernel))
         return self.matrix
+
+    def _design_at(self, index: Tensor) -> Design:
+        return only_columns(self._whole_design, index.clamp_min(0))
 
     def columns(self, index: Tensor) -> Tensor:
         """The kernel's columns `(tasks, n, m)` at `index` `(tasks, m)`; zero where that is -1."""
-        chosen = index.clamp_min(0)
-        if isinstance(self.design, tuple):
-            left, right = self.design
-            columns = left @ right.take_along_dim(chosen[..., None], dim=1).mT
-        else:
-            columns = self.design.take_along_dim(chosen[:, None], dim=2)
-        return columns * (index >= 0)[:, None]
+        return formed(self._design_at(index)) * (index >= 0)[:, None]
 
     def head(
         self,
@@ -104,7 +118,7 @@ class Support:
             index=index,
             weights=weights * present,
             intercept=intercept,
-            mean_similarity=self.columns(index).mean(1),
+            mean_similarity=column_means(self._design_at(index)) * (index >= 0),
             ways=self.ways,
             uncertainty=uncertainty,
             kept=kept.expand_as(self.targets),
@@ -112,14 +126,18 @@ class Support:
         )
 
     def posterior_head(self, fit: rvm.Fit) -> KernelHead:
-        """A head from a posterior over the weights of the kernel's columns (Eq. 9)."""
-        posterior = fit.posterior
+        """A head from a posterior over the weights of the columns of `design` (Eq. 9)."""
+        posterior, index, kept = fit.posterior, fit.posterior.index, fit.kept
+        if kept.shape[1] < self.targets.shape[1] and (items := self.candidates) is not None:
+            index = items.gather(1, index.clamp_min(0)).masked_fill(index < 0, -1)
+            nothing = torch.zeros_like(self.targets, dtype=torch.bool)
+            kept = nothing.scatter_(1, items[..., None].expand_as(kept), kept)
         return self.head(
-            posterior.index,
+            index,
             posterior.weights,
             fit.intercept,
             Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre),
-            kept=fit.kept,
+            kept=kept,
             backend=fit.backend,
         )
 

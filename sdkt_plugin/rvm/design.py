@@ -34,10 +34,10 @@ Design: TypeAlias = Tensor | tuple[Tensor, Tensor] | Pairwise
 
 
 def pieces(
-    length: int, width: int, entries: int = PIECE_ENTRIES, at_least: int = 1
+    length: int, width: int, entries: int | None = None, at_least: int = 1
 ) -> Iterator[slice]:
     """Ranges that cover ``length`` lines of ``width`` entries, about ``entries`` at a time."""
-    size = max(entries // max(width, 1), at_least)
+    size = max((entries or PIECE_ENTRIES) // max(width, 1), at_least)
     return (slice(first, first + size) for first in range(0, length, size))
 
 

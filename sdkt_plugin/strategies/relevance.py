@@ -11,7 +11,7 @@ from sdkt_plugin import rvm
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
-from sdkt_plugin.kernels import Design
+from sdkt_plugin.rvm.design import Design
 from sdkt_plugin.rvm.evidence import predictive_mean
 
 _SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "backend")
@@ -60,7 +60,7 @@ class RVM(KernelStrategy):
         if budget and not self.shared and support.targets.shape[-1] > 1:
             # Separate heads cannot keep to a common budget, so they pick from a shared shortlist.
             shortlist = solve(design, shared=True, max_vectors=budget).kept[..., 0]
-            design, budget = _only(design, shortlist), None
+            solve, budget = partial(solve, forbid=~shortlist), None
         return support.posterior_head(solve(design, shared=self.shared, max_vectors=budget))
 
     def negative_log_evidence(self, design: Design, targets: Tensor) -> Tensor:
@@ -160,10 +160,3 @@ class FixedPointRVM(KernelStrategy):
             intercept=self.settings.intercept,
         )
         return support.posterior_head(fit)
-
-
-def _only(design: Design, columns: Tensor) -> Design:
-    """The design with zeros, which no fit keeps, outside the mask `columns` `(tasks, p)`."""
-    if isinstance(design, tuple):
-        return design[0], design[1] * columns[..., None]
-    return design * columns[:, None]

@@ -79,7 +79,7 @@ def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
         ("check maml --set inner_step=2", "did you mean 'inner_steps'"),
         ("check dkt --set kernel=rbff", "did you mean 'rbf'"),
         ("check dkt --set method=x", "no setting 'method'"),
-        ("run --dataset sinusoid --shots 9000", "whole kernel matrix"),
+        ("run --dataset sinusoid --shots 9000 --strategy gp", "whole kernel matrix"),
         ("rnu", "run"),
     ],
 )

@@ -124,8 +124,12 @@ def test_a_problem_with_too_many_columns_goes_to_blocks(solve: Solver) -> None:
     assert solve(randn(1, 5, 3000), randn(1, 5, 1), max_vectors=2).backend == "blocks"
 
 
-def test_a_problem_with_a_mask_is_passed_on(solve: Solver) -> None:
-    assert not solve(*kernel_episode(), forbid=torch.ones(24, dtype=torch.bool)).kept.any()
+def test_it_bars_columns_itself_and_passes_pinned_ones_on(solve: Solver) -> None:
+    most = torch.arange(24) > 2
+    barred = solve(*kernel_episode(), forbid=most)
+    assert barred.backend == "triton"
+    assert torch.equal(barred.kept.cpu(), rvm.solve(*kernel_episode(), forbid=most).kept)
+    assert solve(*kernel_episode(), keep=most).backend == "blocks"
 
 
 def test_a_model_past_the_last_tile_goes_to_blocks_or_without_the_check_stops(

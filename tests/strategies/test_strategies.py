@@ -139,7 +139,7 @@ def test_every_kernel_classifies_and_passes_a_gradient(name):
 def test_a_dense_kernel_past_the_limit_is_refused_with_its_memory():
     items = MAX_DENSE_ITEMS + 1
     with pytest.raises(SdktError, match=r"about 2\.1 GB"):
-        RVM().fit(RBF(2), torch.rand(1, items, 2), torch.arange(items)[None] % 2)
+        ExactGP().fit(RBF(2), torch.rand(1, items, 2), torch.arange(items)[None] % 2)
 
 
 def test_the_rvm_head_predicts_equation_9_from_its_kept_vectors_alone():

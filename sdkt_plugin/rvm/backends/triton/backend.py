@@ -43,7 +43,7 @@ def _scratch(slots: int, columns: int, outputs: int) -> int:
 
 class TritonBackend(Backend):
     def run(self, problem: Regressions, settings: Settings) -> Fit:
-        if problem.steered:  # The kernel starts from the empty model, and takes no masks.
+        if problem.start or problem.keep is not None:  # The kernel starts from the empty model.
             raise TooLargeError
         columns, outputs = shape_of(problem.design)[2], problem.targets.shape[2]
         # A task's largest temporary: its Gram matrix, or its kept columns or Sigma of each output.
@@ -66,6 +66,8 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
 
     design = formed(problem.design)
     unit, targets, norms = standardise(design, problem.targets, problem.intercept)
+    if problem.forbid is not None:  # No search keeps a column of zeros.
+        unit = unit * ~problem.forbid[:, None]
     energies = targets.square().unflatten(2, (groups, together)).sum((1, 3))
     reals = _on_device(unit.device, settings.noise, settings.price, settings.tol)
     inputs = [part.contiguous() for part in (unit.mT.bmm(unit), targets.mT.bmm(unit), energies)]
