@@ -12,16 +12,15 @@ verify the answer: the design read once, the Gram rows of the kept columns, and 
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import solver_large
 import solver_peers
 import torch
 from solver_inputs import NOISE, overlapping_classes, workloads
+from solver_measures import fastest, in_new_process, memory, print_table
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -43,15 +42,6 @@ def fit_one_by_one(design: Tensor, targets: Tensor) -> None:
         fit(*task)
 
 
-def fastest(work: Callable[[], object], options: argparse.Namespace) -> float:
-    times = []
-    for _ in range(options.repeats):
-        start = options.clock()
-        work()
-        times.append(options.clock() - start)
-    return min(times)
-
-
 def floor(result: rvm.Fit, inputs: Tensor, shared: bool = False) -> list[str]:
     """Millions of operations and bytes an episode. ``inputs`` is the design, or its one factor."""
     _, columns, outputs = result.kept.shape
@@ -64,13 +54,6 @@ def floor(result: rvm.Fit, inputs: Tensor, shared: bool = False) -> list[str]:
 
 def evidence(design: Tensor, targets: Tensor, alpha: Tensor) -> Tensor:
     return rvm.log_evidence(design, targets, alpha.cpu(), NOISE).mean(1)
-
-
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    print(f"\n{title}\n")
-    for row in (header, ["-" * width for width in widths], *rows):
-        print("|", " | ".join(map(str.ljust, row, widths)), "|", flush=True)
 
 
 def peers(options: argparse.Namespace) -> None:
@@ -115,17 +98,6 @@ def threads(options: argparse.Namespace) -> None:
         rows.append([str(workload), *cells, *floor(fit(design, targets), design)])
     header = ["episodes", "one thread", "two threads", "speed-up", *FLOOR]
     print_table(f"Threads, ms an episode, {options.batch} episodes in one call", header, rows)
-
-
-def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
-
-
-def memory(field: str) -> int:
-    """Bytes of this process, from Linux: resident now (VmRSS) or at the peak (VmHWM)."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 def measure_large(tasks: int, shots: int, options: argparse.Namespace) -> list[str]:
@@ -182,6 +154,7 @@ def gpu(options: argparse.Namespace) -> None:
 
 
 SECTIONS = {section.__name__: section for section in (start, peers, threads, scale, gpu)}
+SECTIONS |= solver_large.SECTIONS
 
 
 def main() -> None:
