@@ -27,9 +27,9 @@ MAX_QUALITY_ENTRIES = 16_384
 
 def launch_options(slots: int, columns: int, outputs: int) -> dict[str, int]:
     """Few warps, which reduce faster, but enough to hold the state without spilling."""
-    warps = max(columns // (64 if slots == TILES[0] else 32), slots // 32, outputs // 16)
+    warps = max(columns // 64, slots // 16, outputs // 16)
     return {
-        "num_warps": min(max(warps, 2), 8),
+        "num_warps": min(warps, 8),
         "maxnreg": 255,  # Left to itself, the assembler spills so that more programs fit.
         # Fusing would round a sum differently in each thread, and all of them must branch alike.
         "enable_fp_fusion": False,
