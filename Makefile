@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint install gpu
+.PHONY: run test test-quick lint docs install gpu
 
 run: $(READY)
 	$(BIN)/sdkt run $(ARGS)
@@ -10,10 +10,18 @@ run: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
+test-quick: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	$(BIN)/python docs/make_api.py --check
+
+docs: $(READY)
+	$(BIN)/python docs/make_api.py
 
 install: $(READY)
 

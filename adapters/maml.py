@@ -25,6 +25,7 @@ from sdkt_plugin import (
     SdktError,
     count_ways,
     evaluating,
+    fit_own_classes,
     require_finite,
     with_output_axis,
 )
@@ -90,6 +91,9 @@ class MAML(Method):
         return _task_loss(scores.flatten(0, 1), episode.query_y.flatten(0, 1))
 
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
+        return fit_own_classes(self._adapt_batch, support_x, support_y)
+
+    def _adapt_batch(self, support_x: Tensor, support_y: Tensor) -> Head:
         ways, support_y = count_ways(support_y), with_output_axis(support_y)
         with evaluating(self):
             weights, statistics, fitted = self._fine_tune(support_x, support_y, ways)

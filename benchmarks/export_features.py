@@ -10,17 +10,16 @@ import torch
 from safetensors.torch import save_file
 
 from sdkt_plugin import evaluating
-from sdkt_plugin.engine.experiment import open_tester
+from sdkt_plugin.engine.evaluation import Tester
 
 
 def main(run_dir: Path, folder: Path) -> None:
-    tester = open_tester(run_dir, {"device": "cpu"})
-    method, split = tester.run.method, tester.data.split("val")
-    chunks = torch.arange(len(split.labels)).split(512)
-    with evaluating(method):
+    tester = Tester.open(run_dir, {"device": "cpu"})
+    method = tester.run.method
+    with tester.splits.fed("val") as split, evaluating(method):
+        chunks = torch.arange(len(split.labels)).split(512)
         features = torch.cat([method.encode(split.inputs(chunk)[None])[0] for chunk in chunks])
         features = method.kernel.standardise(features)
-    tester.data.save_features()
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{tester.config.dataset}.safetensors"
     save_file({"features": features, "labels": split.labels.clone()}, path)

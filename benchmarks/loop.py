@@ -16,8 +16,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sdkt_plugin import Protocol, SharedRVM, configure, load_run
-from sdkt_plugin.engine.evaluation import Evaluator
-from sdkt_plugin.engine.experiment import Experiment, open_tester
+from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.engine.experiment import Experiment
+from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.kernels import Cosine
 
 ROUNDS = 40
@@ -69,9 +70,9 @@ def training(run_dir: Path, device: str) -> None:
 
 def testing(run_dir: Path, device: str) -> None:
     """A whole test, outsiders and metrics included, against embedding the test split once."""
-    tester = open_tester(run_dir, {"device": device})
-    method, split = tester.run.method, tester.data.split("test")
-    protocol = tester.data.protocol(tester.config, "test")
+    tester = Tester.open(run_dir, {"device": device})
+    method, split = tester.run.method, tester.splits["test"]
+    protocol = tester.splits.protocol(tester.config, "test")
 
     def embed(items: int = len(split.labels)) -> None:
         for chunk in torch.arange(items).split(512):

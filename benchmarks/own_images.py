@@ -21,7 +21,7 @@ from PIL import Image
 from sdkt_plugin import ClassSplit, Protocol
 from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.engine.assembly import build_backbone
-from sdkt_plugin.engine.features import FrozenFeatureSplit
+from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.fitting.folds import make_folds, out_of_fold
 from sdkt_plugin.fitting.heads import fit_balanced, fit_full_gp, sparse_strategy
 from sdkt_plugin.kernels import Cosine
@@ -31,18 +31,25 @@ IMAGES_A_CLASS = 200
 WAYS, LABELLED = 5, 100
 
 
-def load(options: argparse.Namespace) -> ClassSplit:
+class FirstImages(MiniImageNet):
     """The first images of each class, so that the draws share their embeddings."""
-    split = MiniImageNet(options.data_root, MiniImageNet.native_size).load(options.split)
-    first = torch.from_numpy(np.concatenate([each[:IMAGES_A_CLASS] for each in split.members]))
-    return ClassSplit(split.name, split.items[first], split.labels[first], split.class_names)
+
+    def load(self, split: str) -> ClassSplit:
+        whole = super().load(split)
+        first = torch.from_numpy(np.concatenate([each[:IMAGES_A_CLASS] for each in whole.members]))
+        return ClassSplit(split, whole.items[first], whole.labels[first], whole.class_names)
+
+
+def first_images(options: argparse.Namespace) -> FirstImages:
+    return FirstImages(options.data_root, MiniImageNet.native_size)
 
 
 def accuracy(options: argparse.Namespace) -> None:
     """Fit as `sdkt fit` does to each draw of classes, and test on their other images."""
-    split = FrozenFeatureSplit(load(options), build_backbone(options.backbone))
-    split.compute(torch.arange(len(split.labels)))
-    split.save()
+    with Splits(first_images(options), build_backbone(options.backbone)).fed(options.split) as fed:
+        split = ClassSplit(
+            fed.name, fed.inputs(torch.arange(len(fed.labels))), fed.labels, fed.class_names
+        )
     protocol = Protocol(WAYS, LABELLED, IMAGES_A_CLASS - LABELLED)
     rows = [one_draw(split, protocol, number, options.rare) for number in range(options.draws)]
     print(f"{options.backbone}, {options.draws} draws of {options.split} classes")
@@ -95,7 +102,7 @@ def one_draw(split: ClassSplit, protocol: Protocol, number: int, rare: int) -> d
 
 def timing(options: argparse.Namespace) -> None:
     """The two commands as a user runs them, start-up included, on a plain folder of JPEGs."""
-    split = load(options)
+    split = first_images(options).load(options.split)
     episode = split.episodes(Protocol(WAYS, LABELLED, options.new // WAYS), 0, [0])
     with tempfile.TemporaryDirectory() as scratch:
         for name, index in (("labelled", episode.support_index), ("new", episode.query_index)):

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +18,12 @@ from torch import Tensor
 from sdkt_plugin import registry
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.fitting.folds import calibrated, make_folds
-from sdkt_plugin.fitting.heads import fit_balanced, sparse_strategy
+from sdkt_plugin.fitting.heads import fit_calibrated
 from sdkt_plugin.strategies.relevance import SharedRVM
 
-Floats = NDArray[np.float64]
+_Floats = NDArray[np.float64]
+
+_MAX_ITER = SharedRVM.Settings.max_iter
 
 
 class _SparseEstimator(BaseEstimator):
@@ -32,10 +32,12 @@ class _SparseEstimator(BaseEstimator):
     Attributes:
         head_: the fitted `KernelHead`, of one task.
         support_: the rows of `X` that predictions read, and `support_vectors_` their values.
+        n_iter_: the steps that the search took.
     """
 
     kernel: str | Kernel
     head_: KernelHead
+    max_iter = _MAX_ITER  # For an estimator that an earlier release pickled.
 
     def _kernel(self) -> Kernel:
         if isinstance(self.kernel, Kernel):
@@ -43,7 +45,8 @@ class _SparseEstimator(BaseEstimator):
         return registry.kernels.load(self.kernel)(self.n_features_in_).eval()
 
     def _keep(self, head: KernelHead) -> Self:
-        self.head_, self._real = head, head.index[0] >= 0
+        self.n_iter_ = max(int(head.solution.steps.max()), 1)
+        self.head_, self._real = replace(head, solution=None), head.index[0] >= 0
         self.support_ = head.index[0, self._real].numpy()
         self.support_vectors_ = head.vectors[0, self._real].numpy()
         return self
@@ -52,7 +55,7 @@ class _SparseEstimator(BaseEstimator):
         check_is_fitted(self)
         return _tensor(validate_data(self, X, dtype=np.float64, reset=False))[None]
 
-    def _explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
+    def _explain(self, X: ArrayLike) -> tuple[_Floats, _Floats]:
         queries = self._queries(X)
         explanation = self.head_.explain(queries)
         contributions = explanation.contributions[0][:, self._real]
@@ -67,6 +70,7 @@ class RVMClassifier(ClassifierMixin, _SparseEstimator):
         max_vectors: the most rows that it may keep; by default five for each class.
         price: the nats of evidence that a vector must earn; by default next to nothing.
         seed: decides the folds.
+        max_iter: the most steps of one search.
     """
 
     def __init__(
@@ -75,11 +79,13 @@ class RVMClassifier(ClassifierMixin, _SparseEstimator):
         max_vectors: int | None = None,
         price: float | None = None,
         seed: int = 0,
+        max_iter: int = _MAX_ITER,
     ) -> None:
         self.kernel = kernel
         self.max_vectors = max_vectors
         self.price = price
         self.seed = seed
+        self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """`groups`, such as patients, are kept together when the temperature is fitted."""
@@ -90,23 +96,21 @@ class RVMClassifier(ClassifierMixin, _SparseEstimator):
         if len(self.classes_) < 2:
             raise SdktError("y has only one class; give rows of two classes or more")
         features, labels = _tensor(rows), torch.from_numpy(numbers)
-        given = {"max_vectors": self.max_vectors, "price": self.price}
+        given = {name: getattr(self, name) for name in ("max_vectors", "price", "max_iter")}
         settings = {name: value for name, value in given.items() if value is not None}
-        fit = partial(fit_balanced, sparse_strategy(labels, settings), self._kernel())
         owners = None if groups is None else np.asarray(groups).tolist()
-        folds = make_folds(features, labels, owners, self.seed)
-        calibration, _ = calibrated(fit, features, labels, folds)
-        return self._keep(replace(fit(features, labels), calibration=calibration))
+        head, _, _ = fit_calibrated(self._kernel(), features, labels, owners, self.seed, settings)
+        return self._keep(head)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         queries = self._queries(X)
         return self.classes_[self.head_.predict(queries).labels[0].numpy()]
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
+    def predict_proba(self, X: ArrayLike) -> _Floats:
         queries = self._queries(X)
         return self.head_.predict(queries).probabilities[0].numpy()
 
-    def explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
+    def explain(self, X: ArrayLike) -> tuple[_Floats, _Floats]:
         """Contributions `(rows, support_, classes_)` and intercepts, which add up to the scores."""
         return self._explain(X)
 
@@ -118,14 +122,20 @@ class RVMRegressor(RegressorMixin, _SparseEstimator):
         kernel: a registered name, which suits standardised features, or a GPyTorch kernel.
         max_vectors: the most rows that it may keep; by default any number.
         price: the nats of evidence that a vector must earn.
+        max_iter: the most steps of the search.
     """
 
     def __init__(
-        self, kernel: str | Kernel = "rbf", max_vectors: int | None = None, price: float = 0.0
+        self,
+        kernel: str | Kernel = "rbf",
+        max_vectors: int | None = None,
+        price: float = 0.0,
+        max_iter: int = _MAX_ITER,
     ) -> None:
         self.kernel = kernel
         self.max_vectors = max_vectors
         self.price = price
+        self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         rows, values = validate_data(
@@ -136,11 +146,15 @@ class RVMRegressor(RegressorMixin, _SparseEstimator):
         self._scaler = StandardScaler().set_output(transform="default")
         targets = _tensor(self._scaler.fit_transform(values.reshape(len(values), -1)))
         strategy = SharedRVM(
-            centre=False, learn_noise=True, price=self.price, max_vectors=self.max_vectors
+            centre=False,
+            learn_noise=True,
+            price=self.price,
+            max_vectors=self.max_vectors,
+            max_iter=self.max_iter,
         )
         return self._keep(strategy.fit(self._kernel(), _tensor(rows)[None], targets[None]))
 
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> _Floats | tuple[_Floats, _Floats]:
         """The mean and, if asked for, the predictive standard deviation, noise included."""
         queries = self._queries(X)
         prediction, shape = self.head_.predict(queries), (-1, *self._output_shape)
@@ -149,7 +163,7 @@ class RVMRegressor(RegressorMixin, _SparseEstimator):
         deviation = (prediction.variance[0].sqrt().numpy() * self._scaler.scale_).reshape(shape)
         return (mean, deviation) if return_std else mean
 
-    def explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
+    def explain(self, X: ArrayLike) -> tuple[_Floats, _Floats]:
         """Contributions `(rows, support_, outputs)` and intercepts, which add up to `predict`."""
         contributions, intercept = self._explain(X)
         scale = self._scaler.scale_

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,23 @@ def _private_folders(tmp_path_factory):
         patch.setenv("SDKT_DATA_ROOT", str(tmp_path_factory.mktemp("data")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    from sdkt_plugin.tracking.store import Store
+    from sdkt_plugin.tracking.tracker import locate
+
+    location = locate(None, tmp_path_factory.mktemp("store"))
+    Store(location)
+    return location.database
+
+
+@pytest.fixture
+def uri(_empty_store, tmp_path):
+    """An empty store at `runs/mlflow.db`, copied because making one takes seconds."""
+    (tmp_path / "runs").mkdir()
+    return f"sqlite:///{shutil.copy(_empty_store, tmp_path / 'runs')}"
 
 
 @pytest.fixture(scope="session")

@@ -1,26 +1,53 @@
 import ast
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import sdkt_plugin
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# What the samples of a page are there to show, from their variables and the lines that they print.
+SHOWN = {
+    "datasets.md": lambda v, _: 0.1 < v.episode.support_y.abs().max() < 5.5,
+    "explanations.md": lambda v, _: v.labels[0, v.explanation.index[0]].unique().numel() >= 2,
+    "own-images.md": lambda v, out: (
+        all(line.startswith("7 ") for line in out[:5])
+        and len(v.classifier.support_) <= 6
+        and 0.9 < (abs(v.mean - v.y) < 2 * v.deviation).mean() < 1
+    ),
+    "plugins.md": lambda v, out: float(out[-1]) < 0.1 and v.scores.shape == (4, 3),
+    "running.md": lambda v, _: (
+        v.result.accuracy > 0.8 and v.result.support_vectors <= 8 < v.full.support_vectors
+    ),
+    "solver.md": lambda v, _: (
+        (v.mean[0, :, 0] - v.x.sin()).abs().max() < 0.3
+        and v.fit.kept.sum() < 10
+        and v.other.kept[0, 0, 0]
+    ),
+    "sweeps.md": lambda v, _: [cell.grid["method"] for cell in v.space.cells] == ["dkt", "maml"],
+    "tracking.md": lambda v, _: any(
+        v.result.id in path.read_text() for path in Path("runs").rglob("test_result.json")
+    ),
+}
+
 
 def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
-def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
+def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
     names = {"__name__": "__main__"}
     for sample in samples(page):
         exec(compile(sample, page.name, "exec"), names)
-    assert len(names) > 2
+    assert SHOWN[page.name](SimpleNamespace(**names), capsys.readouterr().out.splitlines())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, logsigmoid
+from torch.nn.functional import logsigmoid, one_hot
 
 Link = Literal["calibrated", "sigmoid"]
 
@@ -38,11 +38,13 @@ class Calibration:
         logits = _standardised(scores, variance).flatten(0, -2).double()
         labels = labels.flatten()
         # Platt's smoothing: a sample without mistakes must not drive the temperature to zero.
-        smoothing = 2 / (len(labels) + 2)
+        smoothing, possible = 2 / (len(labels) + 2), (logits != -math.inf).double()
+        targets = one_hot(labels, logits.shape[1]).double()
+        targets = targets.lerp(possible / possible.sum(1, keepdim=True), smoothing)
 
         def loss(log_temperature: float) -> float:
-            scaled = logits * math.exp(-log_temperature)
-            return float(cross_entropy(scaled, labels, label_smoothing=smoothing))
+            log_probabilities = (logits * math.exp(-log_temperature)).log_softmax(1)
+            return -float((targets * log_probabilities.nan_to_num(neginf=0)).sum(1).mean())
 
         best = minimize_scalar(loss, bounds=_LOG_TEMPERATURE_RANGE, method="bounded")
         return cls(math.exp(best.x))

@@ -2,9 +2,8 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.base.storage import default_data_root
+from sdkt_plugin.base.storage import default_data_root, tensor_fingerprint
 
 SplitName = Literal["train", "val", "test"]
 
@@ -33,13 +32,20 @@ class Protocol:
 
 
 class Split(ABC):
-    """A source of episodes. Episode `i` is a pure function of `i`, the seed and the split."""
+    """A source of episodes. Episode `i` is a pure function of `i`, the seed and the split.
+
+    A subclass owes `name` and `episodes`. The other methods have defaults that suit endless tasks;
+    `ClassSplit` has them all for labelled items in a tensor.
+    """
 
     name: str
 
     @abstractmethod
     def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
-        """The episodes with these numbers, as one batch on the CPU."""
+        """The episodes with these numbers, as one batch on the CPU.
+
+        Each takes all its chance from `random_state(seed, number)`, whatever else is in the batch.
+        """
 
     def random_state(self, seed: int, number: int) -> np.random.RandomState:
         """The only source of chance for one episode."""
@@ -47,108 +53,40 @@ class Split(ABC):
         entropy = [seed, zlib.crc32(self.name.encode()), number]
         return np.random.RandomState(np.random.PCG64(entropy))
 
+    def check_protocol(self, protocol: Protocol) -> list[str]:
+        """Raise `SdktError` if no episode can be drawn, and return any notes for the user."""
+        return []
 
-@dataclass(frozen=True, eq=False)
-class ClassSplit(Split):
-    """Labelled items held in one tensor.
+    def count_classes(self, protocol: Protocol | None = None) -> int | None:
+        """The classes that are large enough for the protocol, or all; None if that is not known."""
+        return None
 
-    Attributes:
-        items: uint8 images `(items, channels, height, width)`, or float inputs `(items, ...)`.
-        labels: `(items,)`, each an index into `class_names`.
-    """
+    def name_of_class(self, number: int) -> str:
+        """The name of a class of `Episode.support_class`."""
+        return str(number)
 
-    name: str
-    items: Tensor
-    labels: Tensor
-    class_names: Sequence[str]
+    def draw_outsiders(
+        self, protocol: Protocol, seed: int, numbers: Sequence[int]
+    ) -> Tensor | None:
+        """Inputs like each episode's queries, but of classes that it lacks, if there are any."""
+        return None
 
-    @cached_property
-    def members(self) -> list[np.ndarray]:
-        """The positions of each class's items."""
-        labels = self.labels.numpy()
-        sizes = np.bincount(labels, minlength=len(self.class_names))
-        return np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+    def with_encoder(
+        self, encode: Callable[[Tensor], Tensor], cache_key: Any = None
+    ) -> "Split | None":
+        """The same episodes with each item encoded once; None if items do not recur.
 
-    @cached_property
-    def class_sizes(self) -> np.ndarray:
-        return np.array([len(members) for members in self.members])
+        With a `cache_key`, which must identify `encode`, `save_features` keeps them on disk.
+        """
+        return None
 
-    def usable_classes(self, protocol: Protocol) -> np.ndarray:
-        """The classes with enough items for the protocol."""
-        return np.flatnonzero(self.class_sizes >= protocol.shots + protocol.queries)
+    def save_features(self) -> None:  # noqa: B027
+        """See `with_encoder`."""
 
-    def describe_small_classes(self, protocol: Protocol) -> str:
-        """Name the classes that are too small, with their sizes; empty if all fit."""
-        needed = protocol.shots + protocol.queries
-        small = np.flatnonzero(self.class_sizes < needed)
-        if not len(small):
-            return ""
-        named = ", ".join(f"{self.class_names[c]!r} has {self.class_sizes[c]}" for c in small[:8])
-        more = f" and {len(small) - 8} more" if len(small) > 8 else ""
-        return (
-            f"{len(small)} of {len(self.class_names)} {self.name} classes have fewer than the "
-            f"{needed} items that {protocol.shots} shots and {protocol.queries} queries need "
-            f"({named}{more})"
-        )
-
-    def require(self, protocol: Protocol) -> np.ndarray:
-        """The usable classes, or an error if they are fewer than the ways."""
-        usable = self.usable_classes(protocol)
-        if len(usable) >= protocol.ways:
-            return usable
-        prefix = "train_" if self.name == "train" else ""
-        if len(self.class_names) < protocol.ways:
-            raise SdktError(
-                f"{protocol.ways} ways need more classes than the {len(self.class_names)} of the "
-                f"{self.name} split; lower {prefix}ways"
-            )
-        raise SdktError(
-            f"{self.describe_small_classes(protocol)}, which leaves too few for {protocol.ways} "
-            f"ways; lower {prefix}shots or {prefix}queries"
-        )
-
-    def inputs(self, index: Tensor) -> Tensor:
-        """The items at `index`, of any shape, as a network takes them."""
-        items = self.items.index_select(0, index.flatten().to(self.items.device))
-        items = items.float().div_(255) if items.dtype == torch.uint8 else items.float()
-        return items.unflatten(0, index.shape)
-
-    def with_items(self, items: Tensor) -> "ClassSplit":
-        """The same episodes over other items, such as the images' features."""
-        return replace(self, items=items)
-
-    def draw(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """The positions and labels `(tasks, items)` of each episode, support items first."""
-        usable = self.require(protocol)
-        ways, shots, each = protocol.ways, protocol.shots, protocol.shots + protocol.queries
-        index, labels = [], []
-        for number in numbers:
-            random = self.random_state(seed, number)
-            classes = random.permutation(usable)[:ways]
-            # Row-major in (each, ways): the first `shots` rows are the support set.
-            grid = np.stack([random.permutation(self.members[c])[:each] for c in classes], axis=1)
-            support = random.permutation(ways * shots)
-            query = random.permutation(ways * protocol.queries) + ways * shots
-            order = np.concatenate([support, query])
-            index.append(grid.ravel()[order])
-            labels.append(order % ways)
-        return torch.from_numpy(np.stack(index)), torch.from_numpy(np.stack(labels))
-
-    def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
-        index, labels = self.draw(protocol, seed, numbers)
-        size = protocol.ways * protocol.shots
-        support, query = index[:, :size], index[:, size:]
-        return Episode(
-            support_x=self.inputs(support),
-            support_y=labels[:, :size],
-            query_x=self.inputs(query),
-            query_y=labels[:, size:],
-            ways=protocol.ways,
-            support_class=self.labels[support],
-            query_class=self.labels[query],
-            support_index=support,
-            query_index=query,
-        )
+    def content_digest(self) -> str:
+        """What tells this split from another of a dataset that is an object, and has no name."""
+        sample = self.episodes(Protocol(1, 1, 1), 0, range(32))
+        return tensor_fingerprint({"inputs": sample.x, "targets": sample.y})
 
 
 class Dataset(ABC):

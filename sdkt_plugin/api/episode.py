@@ -19,8 +19,10 @@ class Episode:
         support_y, query_y: labels `(tasks, items)` from 0 to `ways - 1`, or regression targets
             `(tasks, items, outputs)`.
         ways: the number of classes; read from the labels if not given; None in regression.
-        support_class, query_class: each item's class in its split, where that is known.
+        support_class, query_class: each item's class in its split, where that is known. Unlike
+            the labels, which every task deals anew, it is the same in all tasks.
         support_index, query_index: each item's position in its split, where that is known.
+        uneven: whether some task lacks one of the classes; read from the labels along with `ways`.
     """
 
     support_x: Tensor
@@ -32,6 +34,7 @@ class Episode:
     query_class: Tensor | None = None
     support_index: Tensor | None = None
     query_index: Tensor | None = None
+    uneven: bool = False
 
     def __post_init__(self) -> None:
         for part, x, y in (
@@ -47,6 +50,7 @@ class Episode:
             object.__setattr__(self, name, with_output_axis(getattr(self, name)))
         if self.ways is None:
             object.__setattr__(self, "ways", count_ways(self.support_y))
+            object.__setattr__(self, "uneven", is_uneven(self.support_y))
 
     @classmethod
     def from_torchmeta(
@@ -94,6 +98,14 @@ class Episode:
         size = self.support_x.shape[1]
         return joined[:, :size], joined[:, size:]
 
+    def even_parts(self) -> list[Self]:
+        """This batch or, if it is uneven, each of its tasks with its own number of ways."""
+        if not self.uneven:
+            return [self]
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
+        tasks: Any = ({k: v[[n]] for k, v in tensors.items()} for n in range(len(self.support_y)))
+        return [replace(self, ways=None, **task) for task in tasks]
+
     def to(self, device: torch.device | str) -> Self:
         """The same episode on another device."""
         moved = {k: send(v, device) for k, v in vars(self).items() if isinstance(v, Tensor)}
@@ -127,6 +139,15 @@ def count_ways(targets: Tensor) -> int | None:
     if targets.numel() == 0 or int(targets.min()) < 0:
         raise SdktError("a support set needs at least one item, and labels that count from 0")
     return max(int(targets.max()) + 1, 2)
+
+
+def is_uneven(targets: Tensor) -> bool:
+    """Whether some task of `(tasks, items)` has no item of a class that the labels count up to."""
+    ways = count_ways(targets)
+    if ways is None or ways == 2:
+        return False
+    changes_of_class = (targets.sort(-1).values.diff() != 0).sum(-1)
+    return bool((changes_of_class < ways - 1).any())
 
 
 def with_output_axis(targets: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """A fitted head: what adapting to a support set returns, and what it says about queries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -39,6 +40,32 @@ class Prediction:
     def labels(self) -> Tensor:
         return self.scores.argmax(-1)
 
+    def widened(self, classes: Tensor, ways: int) -> Self:
+        """With its own classes at the positions `classes` among `ways`, and the rest impossible."""
+        variance = self.variance
+        if variance is not None:  # Calibration pools it over the classes, and the pool must stay.
+            variance = spread(variance, classes, ways, variance.mean(-1, keepdim=True))
+        scores = spread(self.scores, classes, ways, -torch.inf)
+        return replace(self, scores=scores, variance=variance)
+
+    @classmethod
+    def join(cls, parts: Sequence["Prediction"], axis: int = 0) -> Self:
+        """Several predictions as one, along the tasks (axis 0) or the queries (axis 1)."""
+        widths = [part.scores.shape[-1] for part in parts]
+        if len(set(widths)) > 1:
+            parts = [p.widened(torch.arange(p.scores.shape[-1]), max(widths)) for p in parts]
+
+        def joined(name: str) -> Any:
+            values = [getattr(part, name) for part in parts]
+            return None if values[0] is None else torch.cat(values, axis)
+
+        return cls(joined("scores"), joined("variance"), joined("novelty"))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """With `change` applied to each tensor, for example to move it or to take some queries."""
+        tensors: Any = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -68,12 +95,14 @@ class Head(ABC):
         kept: `(tasks, support items, heads)`, true for the items that a prediction reads; None for
             a head that keeps no items.
         backend: the solver back end that fitted it, if one did.
+        solution: what its strategy needs to go on from it; see `Strategy.starting_from`.
         encoder: turns queries into features. `Method.adapt` sets it, and it reads the method's
             current weights: adapt again after more training.
     """
 
     kept: Tensor | None = None
     backend: str | None = None
+    solution: Any = field(default=None, repr=False)
     encoder: Callable[[Tensor], Tensor] | None = None
     calibration: Calibration = field(default_factory=Calibration)
 
@@ -95,6 +124,12 @@ class Head(ABC):
 
     def _encode(self, query: Tensor) -> Tensor:
         return require_finite(self.encoder(query) if self.encoder else query, "query features")
+
+
+def spread(values: Tensor, classes: Tensor, ways: int, fill: Tensor | float) -> Tensor:
+    """Values `(..., own classes)` at the positions `classes` among `ways`, and `fill` elsewhere."""
+    wide = values.new_zeros(*values.shape[:-1], ways) + fill
+    return wide.index_copy_(-1, classes.to(values.device), values[..., : len(classes)])
 
 
 def require_finite(tensor: Tensor, what: str) -> Tensor:

@@ -1,28 +1,24 @@
 """The interface of a method: a loss to meta-train on, and a way to adapt to a support set."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar, Self, final
 
-import torch
 from gpytorch.kernels import Kernel
-from torch import Tensor, nn
+from torch import Tensor
 
 from sdkt_plugin import registry
 from sdkt_plugin.api.backbone import Backbone
 from sdkt_plugin.api.dataset import Protocol
+from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.head import Head, require_finite
 from sdkt_plugin.api.strategy import Strategy
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.settings import Configurable, field_names
-from sdkt_plugin.kernels import Cosine
-
-# Input values embedded at a time. A CPU is fastest while the activations stay in its cache.
-_CPU_CHUNK, _GPU_CHUNK = 2**16, 2**24
-_MIN_CHUNK_ITEMS = 16
 
 
 @dataclass(frozen=True)
@@ -40,25 +36,27 @@ class Problem:
     outputs: int = 1
 
 
-class Method(Configurable, nn.Module, ABC):
+class Method(Configurable, Encoder, ABC):
     """A meta-learner. Register a subclass under `sdkt.methods`; the core trains and tests it.
+
+    Args:
+        backbone: the network that `embed` and `encode` run.
+        problem: what is known of the tasks, for sizing any layers of the method's own.
+        settings: values for the fields of `Settings`, which are then in `self.settings`.
 
     Attributes:
         defaults: keys of the run config or settings, by dataset name; `"*"` is for all datasets.
         presets: the same, by a name that `preset=NAME` selects.
         training_settings: the settings that cannot change once a run is trained.
-        mixed_precision: whether the backbone runs in bfloat16.
     """
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     training_settings: ClassVar[frozenset[str]] = frozenset()
-    mixed_precision = False
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
-        super().__init__()
+        super().__init__(backbone)
         self._configure(settings)
-        self.backbone = backbone
         self.problem = problem
 
     @abstractmethod
@@ -75,29 +73,11 @@ class Method(Configurable, nn.Module, ABC):
         return False
 
     def training_protocol(self, protocol: Protocol) -> Protocol:
-        """The shape of training episodes, for a method that cannot use the configured one."""
+        """The shape of training episodes, from the config's `train_ways`, `train_shots` and so on.
+
+        Override it if the method cannot use that one. With `queries=0`, an episode is a minibatch.
+        """
         return protocol
-
-    def embed(self, x: Tensor) -> Tensor:
-        """Features `(tasks, items, d)` of inputs `(tasks, items, ...)`, with gradients."""
-        if not self.mixed_precision:
-            return self.backbone(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        with torch.autocast(x.device.type, torch.bfloat16):
-            return self.backbone(x.flatten(0, 1)).unflatten(0, x.shape[:2]).float()
-
-    def encode(self, x: Tensor) -> Tensor:
-        """The same for prediction: in evaluation mode, without gradients, a chunk at a time."""
-        if x.ndim not in (3, 2 + len(self.backbone.input_shape)):
-            raise SdktError(
-                f"inputs of shape {tuple(x.shape)} must start with (tasks, items); add a task axis "
-                "with x[None] if there is one task"
-            )
-        items = x.flatten(0, 1)[None]
-        values = _CPU_CHUNK if x.is_cpu else _GPU_CHUNK
-        chunk = max(values // x.shape[2:].numel(), _MIN_CHUNK_ITEMS)
-        with evaluating(self):
-            features = torch.cat([self.embed(part) for part in items.split(chunk, dim=1)], dim=1)
-        return features[0].unflatten(0, x.shape[:2])
 
     def parameter_groups(self, lr: float, kernel_lr: float) -> list[dict[str, Any]]:
         """Groups for an optimiser, with one step size for kernels and one for everything else."""
@@ -112,6 +92,10 @@ class Method(Configurable, nn.Module, ABC):
     def under(self, strategy: Strategy) -> "FeatureMethod":
         """This method's encoder with another strategy; without a kernel of its own, `cosine`."""
         return _Transplant(self, strategy)
+
+    def starting_from(self, head: Head) -> Self:
+        """This method, set to go on from a head of the same support set; see `Strategy`."""
+        return self
 
 
 class FeatureMethod(Method):
@@ -128,7 +112,7 @@ class FeatureMethod(Method):
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
         features = require_finite(self.encode(support_x), "support features")
         with evaluating(self):
-            return replace(self.fit(features, support_y), encoder=self.encode)
+            return replace(fit_own_classes(self.fit, features, support_y), encoder=self.encode)
 
 
 class KernelMethod(FeatureMethod):
@@ -156,6 +140,10 @@ class KernelMethod(FeatureMethod):
         names = field_names(self.Strategy.Settings)
         return self.Strategy(**{name: getattr(self.settings, name) for name in names})
 
+    @property
+    def transductive(self) -> bool:
+        return self.strategy.transductive
+
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         return self.strategy.fit(self.kernel, features, targets)
 
@@ -168,9 +156,16 @@ class _Transplant(FeatureMethod):
         self.trained, self._strategy = trained, strategy
         self.Settings, self.settings = strategy.Settings, strategy.settings
         self.tuning_grid = strategy.tuning_grid  # type: ignore[misc]
-        own = getattr(trained, "kernel", None)
-        device = next(trained.parameters()).device
-        self.kernel = own if isinstance(own, Kernel) else Cosine(0).to(device)
+        self.kernel = trained.feature_kernel()
+
+    @property
+    def transductive(self) -> bool:
+        return self.trained.transductive or self._strategy.transductive
+
+    def starting_from(self, head: Head) -> Self:
+        warm = copy.copy(self)
+        warm._strategy = self._strategy.starting_from(head)
+        return warm
 
     def embed(self, x: Tensor) -> Tensor:
         return self.trained.embed(x)

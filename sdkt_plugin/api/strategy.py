@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gpytorch.kernels import Kernel
@@ -15,20 +15,27 @@ from sdkt_plugin.api.episode import code_targets, count_ways
 from sdkt_plugin.api.head import Head, require_finite
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.api.shortlist import shortlist
+from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.settings import Configurable, field_names
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, Linear, centred, kernel_design, kernel_matrix
+from sdkt_plugin.rvm.convergence import tally
 from sdkt_plugin.rvm.design import Design, column_means, formed, only_columns
 
 
 class Strategy(Configurable, ABC):
     """Turns features into a head. It knows a kernel, never images, and has nothing to train.
 
+    Attributes:
+        transductive: whether its heads' prediction for a query depends on the other queries.
+
     Example:
         >>> head = SharedRVM(max_vectors=10).fit(Cosine(64), features, labels)
         >>> head.predict(query_features).probabilities
     """
+
+    transductive = False
 
     def __init__(self, **settings: Any) -> None:
         self._configure(settings)
@@ -36,6 +43,13 @@ class Strategy(Configurable, ABC):
     @abstractmethod
     def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
         """Fit features `(tasks, n, d)` to labels `(tasks, n)` or real targets `(tasks, n, c)`."""
+
+    def starting_from(self, head: Head) -> Self:
+        """This strategy, set to go on from its head of the same support set at another budget.
+
+        `sdkt frontier` asks for it whenever a head has a `solution`.
+        """
+        return self
 
     @classmethod
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
@@ -160,6 +174,10 @@ class KernelStrategy(Strategy):
                 f"features {tuple(features.shape)} must be (tasks, items, d), and targets "
                 f"{tuple(targets.shape)} must start with the same (tasks, items)"
             )
+        with tally():
+            return fit_own_classes(partial(self._fit_batch, kernel), features, targets)
+
+    def _fit_batch(self, kernel: Kernel, features: Tensor, targets: Tensor) -> KernelHead:
         ways = count_ways(targets)
         if ways is None and not self.regression:
             raise SdktError(f"{type(self).__name__} classifies only; give it integer labels")

@@ -1,6 +1,8 @@
 """What pretrained backbones share: their own preprocessing, and how much of them is trained."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
@@ -36,12 +38,13 @@ class Preprocessing:
 class PretrainedBackbone(ImageBackbone, ABC):
     """A network from a model hub or a folder, named `FAMILY:SOURCE`.
 
-    It takes images of any size, or `(items, features)` that `trunk_features` gave, which is how
-    cached features get in.
+    It takes images of any size.
 
     Attributes:
         description: all that is needed to build the network again, without weights and offline.
     """
+
+    _skips_trunk = False
 
     def __init__(
         self,
@@ -106,7 +109,16 @@ class PretrainedBackbone(ImageBackbone, ABC):
         return self.trunk(self.arrange(pixels))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.projection(inputs if inputs.ndim == 2 else self.trunk_features(inputs))
+        return self.projection(inputs if self._skips_trunk else self.trunk_features(inputs))
+
+    @contextmanager
+    def skipping_trunk(self, skips: bool) -> Iterator[None]:
+        """In this block, say whether inputs are what `trunk_features` gave, or images."""
+        before, self._skips_trunk = self._skips_trunk, skips
+        try:
+            yield
+        finally:
+            self._skips_trunk = before
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

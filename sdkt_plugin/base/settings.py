@@ -53,6 +53,12 @@ def as_plain_data(settings: Any) -> dict[str, Any]:
     return _adapter(type(settings)).dump_python(settings, mode="json")  # type: ignore[arg-type]
 
 
+def without_defaults(values: Mapping[str, Any], defaults: Any) -> dict[str, Any]:
+    """The plain `values` in which some dataclass differs from its instance `defaults`."""
+    usual = as_plain_data(defaults)
+    return {key: value for key, value in values.items() if key not in usual or value != usual[key]}
+
+
 class Configurable:
     """What methods and strategies have in common: typed settings, and how to search them.
 

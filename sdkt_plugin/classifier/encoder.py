@@ -11,15 +11,14 @@ from gpytorch.kernels import Kernel
 from PIL import Image
 from torch import Tensor
 
-from sdkt_plugin import registry
-from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
+from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.config.run_config import RunConfig, is_pretrained
+from sdkt_plugin.config.run_config import is_pretrained
 from sdkt_plugin.data.images import to_square
-from sdkt_plugin.engine.assembly import build_backbone, resolve_device
-from sdkt_plugin.engine.runs import describe_method, load_run, rebuild_method
-from sdkt_plugin.strategies.gp import ExactGP
+from sdkt_plugin.engine.assembly import build_backbone
+from sdkt_plugin.engine.runs import describe, load_run, rebuild
 
 T = TypeVar("T")
 
@@ -30,20 +29,24 @@ _BATCH = 32
 _CONFIG_KEYS = ("method", "settings", "backbone", "finetune")
 
 
-class Encoder:
-    """A frozen network with its kernel. Features and kernel are on the CPU, wherever it runs."""
+class ImageEncoder:
+    """A frozen network with its kernel. Features and kernel are on the CPU, wherever it runs.
 
-    def __init__(self, config: RunConfig, method: Method, device: str = "auto") -> None:
-        self.config, self.method, self.device = config, method.eval(), resolve_device(device)
-        backbone = method.backbone
+    Attributes:
+        recipe: the keys of a run config that build the network; `backbone` is always among them.
+    """
+
+    def __init__(self, network: Encoder, recipe: dict[str, Any], device: str = "auto") -> None:
+        self.network, self.recipe, self.device = network.eval(), recipe, resolve_device(device)
+        backbone = network.backbone
         if len(backbone.input_shape) != 3:
             raise SdktError("that run was not trained on images; give one that was, or timm:NAME")
         self._side = backbone.input_shape[-1]
         if isinstance(backbone, PretrainedBackbone):
             self._side = backbone.preprocessing.resized
         self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
-        self.kernel: Kernel = deepcopy(method.under(ExactGP()).kernel).cpu()
-        method.to(self.device)
+        self.kernel: Kernel = deepcopy(network.feature_kernel()).cpu()
+        network.to(self.device)
 
     @classmethod
     def open(cls, source: str | Path, image_size: int | None = None, device: str = "auto") -> Self:
@@ -53,26 +56,26 @@ class Encoder:
             if image_size is not None:
                 raise SdktError("a trained run has its own image_size; leave that setting out")
             run = load_run(source)
-            return cls(run.config, run.method, device)
+            return cls(run.method, {key: getattr(run.config, key) for key in _CONFIG_KEYS}, device)
         if not is_pretrained(str(source)):
             raise SdktError(
                 f"the encoder {str(source)!r} is neither pretrained nor a run's folder; give "
                 "timm:NAME, hf:NAME or a folder that sdkt run made"
             )
-        config = RunConfig(backbone=str(source), settings={"kernel": "cosine"})
-        backbone = build_backbone(config.backbone, image_size=image_size)
-        method = registry.methods.load(config.method)(backbone, Problem(2), **config.settings)
-        return cls(config, method, device)
+        network = Encoder(build_backbone(str(source), image_size=image_size))
+        return cls(network, {"backbone": str(source)}, device)
 
     @classmethod
     def rebuild(cls, described: dict[str, Any], weights: dict[str, Tensor], device: str) -> Self:
-        """From `describe` and the method's weights, offline."""
-        config = RunConfig(**described["config"])
-        return cls(config, rebuild_method(config, described, weights), device)
+        """From `describe` and the network's weights, offline."""
+        return cls(rebuild(described["config"], described, weights), described["config"], device)
+
+    @property
+    def name(self) -> str:
+        return self.recipe["backbone"]
 
     def describe(self) -> dict[str, Any]:
-        config = {key: getattr(self.config, key) for key in _CONFIG_KEYS}
-        return describe_method(self.method) | {"config": config}
+        return describe(self.network) | {"config": self.recipe}
 
     def embed(self, pictures: Iterable[tuple[T, Image.Image]]) -> Iterator[tuple[list[T], Tensor]]:
         """Batches of keys and features `(items, d)`. One picture at a time is held at full size."""
@@ -80,4 +83,4 @@ class Encoder:
         while batch := list(islice(squares, _BATCH)):
             keys, images = zip(*batch, strict=True)
             inputs = torch.stack(images).to(self.device).float().div_(255)
-            yield list(keys), self.method.encode(inputs[None])[0].cpu()
+            yield list(keys), self.network.encode(inputs[None])[0].cpu()

@@ -14,14 +14,14 @@ from torch import Tensor
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.progress import notice, track
 from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt, validate
-from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, Encoder
+from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
 from sdkt_plugin.data.images import read_image
 from sdkt_plugin.data.own.labelled import LabelledImage, decode_labelled, read_labelled
 from sdkt_plugin.explain.thumbnails import thumbnail
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.fitting.folds import Scores, calibrated, make_folds, out_of_fold
-from sdkt_plugin.fitting.heads import fit_balanced, fit_full_gp, sparse_strategy
+from sdkt_plugin.fitting.folds import Scores, out_of_fold
+from sdkt_plugin.fitting.heads import fit_calibrated, fit_full_gp
 from sdkt_plugin.strategies.relevance import SharedRVM
 
 # The full GP is only a yardstick, and its cost grows with the cube of the images.
@@ -61,7 +61,7 @@ class Fitted:
             return asdict(scores) | {"recall": dict(zip(classes, scores.recall, strict=True))}
 
         return {
-            "encoder": self.classifier.encoder.config.backbone,
+            "encoder": self.classifier.encoder.name,
             "classes": {name: sizes[name] for name in classes},
             "folds": self.folds,
             "sparse": named(self.sparse),
@@ -92,21 +92,21 @@ def fit_images(
     checked = validate(_Settings, given, "sdkt fit")
     of_strategy = {key: given[key] for key in given.keys() - {"image_size", "seed"}}
     listed = read_labelled(Path(source))
-    network = Encoder.open(encoder, checked.image_size, device)
+    network = ImageEncoder.open(encoder, checked.image_size, device)
     images, features = _embed(network, listed, skip_unreadable)
     classes = sorted({image.label for image in images})
     numbers = {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([numbers[image.label] for image in images])
 
-    fit = partial(fit_balanced, sparse_strategy(labels, of_strategy), network.kernel)
-    head = fit(features, labels)
+    groups = [image.group for image in images]
+    head, folds, held_out = fit_calibrated(
+        network.kernel, features, labels, groups, checked.seed, of_strategy
+    )
     if (head.index < 0).any():
         raise SdktError(
             "no image helps to tell the classes apart, so none was kept; check the labels, lower "
             "the price, or try another encoder"
         )
-    folds = make_folds(features, labels, [image.group for image in images], checked.seed)
-    calibration, held_out = calibrated(fit, features, labels, folds)
     gp = None
     if len(images) > MAX_IMAGES_FOR_THE_GP:
         notice(f"The full GP is left out of the comparison above {MAX_IMAGES_FOR_THE_GP} images.")
@@ -116,7 +116,7 @@ def fit_images(
     kept = [images[i] for i in head.index[0].tolist()]
     classifier = ImageClassifier(
         network,
-        replace(head, index=torch.arange(len(kept))[None], calibration=calibration),
+        replace(head, index=torch.arange(len(kept))[None]),
         classes,
         [_item(image, number, thumbnails) for number, image in enumerate(kept, 1)],
         held_out.novelty_threshold() if held_out else None,
@@ -127,7 +127,7 @@ def fit_images(
 
 
 def _embed(
-    encoder: Encoder, listed: Sequence[LabelledImage], skip_unreadable: bool
+    encoder: ImageEncoder, listed: Sequence[LabelledImage], skip_unreadable: bool
 ) -> tuple[list[LabelledImage], Tensor]:
     """The images that could be read, and their features."""
     pictures = decode_labelled(listed, skip_unreadable=skip_unreadable)

@@ -7,7 +7,7 @@ from pathlib import Path
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
-from sdkt_plugin.classifier.encoder import Encoder
+from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.data.images import find_images, read_images
 from sdkt_plugin.explain.report import Panel, Report
 from sdkt_plugin.explain.thumbnails import thumbnail
@@ -23,7 +23,7 @@ class ImageClassifier:
         novelty_threshold: None if there were too few images to cross-validate.
     """
 
-    encoder: Encoder
+    encoder: ImageEncoder
     head: KernelHead
     classes: Sequence[str]
     kept: Sequence[Item]
@@ -55,7 +55,7 @@ class ImageClassifier:
 
     def report(self, verdicts: Sequence[Verdict], title: str = "Predictions") -> Report:
         """The report of some of this classifier's verdicts, for `write_html`."""
-        encoder = self.encoder.config.backbone
+        encoder = self.encoder.name
         subtitle = f"{len(verdicts)} images, {len(self.classes)} classes, {encoder}"
         panel = Panel(title, verdicts, set(self.kept))
         return Report(title, subtitle, self.classes, self.kept, [panel])

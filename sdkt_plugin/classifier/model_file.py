@@ -12,12 +12,12 @@ from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import Format
-from sdkt_plugin.classifier.encoder import Encoder
+from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
 from sdkt_plugin.explain.verdicts import Item
 from sdkt_plugin.kernels import centred
 
-MODEL = Format("sdkt-model", 1)
+MODEL = Format("sdkt-model", 2)
 
 
 def save_classifier(
@@ -27,7 +27,7 @@ def save_classifier(
     head = classifier.head
     assert head.uncertainty is not None
     parts: dict[str, Mapping[str, Any]] = {
-        "encoder": classifier.encoder.method.state_dict(),
+        "encoder": classifier.encoder.network.state_dict(),
         "kernel": head.kernel.state_dict(),
         "head": vars(head),
         "uncertainty": vars(head.uncertainty),
@@ -68,7 +68,7 @@ def _assemble(tensors: dict[str, Tensor], content: dict[str, Any], device: str) 
         prefix = f"{name}/"
         return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
-    encoder = Encoder.rebuild(content["encoder"], part("encoder"), device)
+    encoder = ImageEncoder.rebuild(content["encoder"], part("encoder"), device)
     kernel = encoder.kernel
     if content["centred"]:
         kernel = centred(kernel, tensors["head/vectors"])

@@ -11,6 +11,7 @@ import typer
 from sdkt_plugin import __version__
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.cli import benchmark, compare, data, explain, images, listing, studies, sweep, sync
+from sdkt_plugin.cli.options import Command
 from sdkt_plugin.cli.output import printable
 
 app = typer.Typer(
@@ -22,6 +23,9 @@ app = typer.Typer(
 for module in (benchmark, studies, sweep, compare, sync, explain, images, listing):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", help="Prepare datasets.")
+for group in app.registered_groups:
+    for command in group.typer_instance.registered_commands:  # type: ignore[union-attr]
+        command.cls = Command
 
 
 @app.callback(invoke_without_command=True)
@@ -38,13 +42,14 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends it with one line and status 2."""
     _keep_freed_memory()
-    show_others = warnings.showwarning
+    show_others, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
-        if issubclass(category, SdktWarning):
-            typer.echo(f"warning: {printable(str(message))}", err=True)
-        else:
+        if not issubclass(category, SdktWarning):
             show_others(message, category, *where)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            typer.echo(f"warning: {printable(str(message))}", err=True)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]

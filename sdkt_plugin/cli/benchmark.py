@@ -38,12 +38,11 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Meta-train, meta-test, log, and print accuracy against support vectors."""
-    from sdkt_plugin.config.run_config import configure_each
+    from sdkt_plugin.config.resolve import configure_each
     from sdkt_plugin.engine.experiment import run_all
     from sdkt_plugin.tracking import Tracker
 
-    flags = options.config_flags(context) | {"method": methods or None}
-    values = options.gather(config_file, assignments, **flags)
+    values = options.gather(context)
     chosen = values.pop("method", None) or _DEFAULT_METHODS
     configs = configure_each(chosen if isinstance(chosen, list) else [chosen], values)
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
@@ -72,10 +71,8 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Test a trained run again: under another strategy, protocol or dataset."""
-    from sdkt_plugin.engine import experiment
+    from sdkt_plugin.engine.evaluation import Tester
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
-    changes = options.gather(config_file, assignments, **options.config_flags(context))
-    result = experiment.evaluate(run_dir, changes, split=split)
-    tracker.log_result(result, experiment.figures_of(result))
-    print_results([result], as_json)
+    tester = Tester.open(run_dir, options.gather(context))
+    print_results([tester.test_and_store(split, tracker.log_result)], as_json)

@@ -43,14 +43,13 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Write the HTML report and the figures of one test episode."""
+    from sdkt_plugin.base.folders import new_folder
     from sdkt_plugin.explain.episode import explain_episode
-    from sdkt_plugin.explain.publishing import log_report, new_folder, panel_table, write_report
-    from sdkt_plugin.records.run_folder import RunFolder
+    from sdkt_plugin.explain.publishing import panel_table, write_report
 
-    changes = options.gather(config_file, assignments, **options.config_flags(context))
+    changes = options.gather(context)
     changes.pop("episodes", None)  # Here that flag counts the episodes of the faithfulness test.
-    run = RunFolder(run_dirs[0])
-    tracker = options.tracker_beside(run.path, tracking_uri, no_tracking)
+    tracker = options.tracker_beside(run_dirs[0], tracking_uri, no_tracking)
     report = explain_episode(
         run_dirs,
         episode,
@@ -58,9 +57,9 @@ def explain(
         changes=changes,
         faithfulness_episodes=episodes,
     )
-    folder = out or new_folder(run, episode)
+    folder = out or new_folder(run_dirs[0].absolute() / f"explain-episode-{episode}")
     page, *figures = write_report(report, folder)
-    log_report(tracker, run, [page, *figures] if out else [folder])
+    tracker.log_files(run_dirs[0], [page, *figures] if out else [folder])
     if as_json:
         methods = [panel.summary() for panel in report.panels]
         print_json({"report": str(page), "figures": list(map(str, figures)), "methods": methods})

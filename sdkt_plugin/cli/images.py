@@ -1,5 +1,6 @@
 """`sdkt fit` and `sdkt predict`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,7 @@ SkipUnreadable = Annotated[
 
 @app.command()
 def fit(
+    context: typer.Context,
     source: Annotated[
         Path, Argument(help="One subfolder a class, or a CSV of path, label and optional group.")
     ],
@@ -33,6 +35,8 @@ def fit(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
     seed: Annotated[int | None, Option(help="Decides the folds.")] = None,
     device: options.Device = None,
+    tracking_uri: options.TrackingUri = None,
+    no_tracking: options.NoTracking = False,
     config_file: options.ConfigFile = None,
     assignments: Annotated[
         list[str] | None,
@@ -45,17 +49,23 @@ def fit(
     from sdkt_plugin.classifier import fit_images, save_classifier
     from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER
     from sdkt_plugin.classifier.tables import score_table
+    from sdkt_plugin.tracking.record import fit_record
+    from sdkt_plugin.tracking.tracker import Tracker, locate
 
+    tracking = not no_tracking and (tracking_uri or find_spec("mlflow"))
+    tracker = Tracker(locate(tracking_uri, Path("runs")) if tracking else None, out=None)
+    settings = options.gather(context, flags=["seed"])
     fitted = fit_images(
         source,
         encoder or DEFAULT_ENCODER,
         thumbnails=thumbnails,
         skip_unreadable=skip_unreadable,
         device=device or "auto",
-        settings=options.gather(config_file, assignments, seed=seed),
+        settings=settings,
     )
     save_classifier(fitted.classifier, out, overwrite=overwrite)
     summary = fitted.summary()
+    tracker.send(fit_record(out, summary, settings))
     if as_json:
         print_json({"model": str(out), **summary})
         return

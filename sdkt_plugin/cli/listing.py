@@ -38,9 +38,10 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Check that a method keeps the rules of the interface. Status 1 if it does not."""
+    from sdkt_plugin.config.files import parse_assignments
     from sdkt_plugin.testing import CHECK_NAMES, check_method
 
-    verdicts = check_method(method, CHECK_NAMES, **options.gather(None, assignments))
+    verdicts = check_method(method, CHECK_NAMES, **parse_assignments(assignments or []))
     if as_json:
         print_json({"method": method, "checks": list(map(asdict, verdicts))})
     else:

@@ -1,9 +1,15 @@
 """The flags that several commands share."""
 
+import copy
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
+from typer.core import TyperCommand
+
+from sdkt_plugin.base.errors import SdktError
 
 if TYPE_CHECKING:
     from sdkt_plugin.tracking import Tracker
@@ -38,38 +44,52 @@ Assignments = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def config_flags(context: Context) -> dict[str, Any]:
-    """Those of a command's flags that are keys of the run config, and were given."""
-    from sdkt_plugin.base.settings import field_names
-    from sdkt_plugin.config.run_config import RunConfig
+def gather(context: Context, flags: Sequence[str] | None = None) -> dict[str, Any]:
+    """All the values that the user gave: the file, then the flags over it, then `--set`.
 
-    given = {name: context.params.get(name) for name in field_names(RunConfig)}
-    return {name: value for name, value in given.items() if value is not False}
-
-
-def gather(config_file: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """All the values that the user gave: the file, then the flags over it, then `--set`."""
+    Args:
+        flags: those that count; by default all that are keys of the run config.
+    """
     from sdkt_plugin.config.files import parse_assignments, read_yaml
+    from sdkt_plugin.config.run_config import RUN_KEYS
+    from sdkt_plugin.config.scopes import flatten, not_overridden
 
-    later = {name: value for name, value in flags.items() if value is not None}
-    later |= parse_assignments(assignments or [])
-
-    def not_overridden(values: dict[str, Any]) -> dict[str, Any]:
-        """A later `noise` also replaces the file's `dkt.noise`, which would outrank it."""
-        return {
-            key: not_overridden(value) if isinstance(value, dict) else value
-            for key, value in values.items()
-            if str(key).rpartition(".")[2] not in later
-        }
-
-    return not_overridden(read_yaml(config_file) if config_file else {}) | later
+    given = context.params
+    later = {
+        k: given[k] for k in flags or RUN_KEYS if given.get(k) is not None and given[k] is not False
+    }
+    if "data_root" in later:
+        later["data_root"] = str(Path(later["data_root"]).expanduser().absolute())
+    if given.get("methods"):
+        later["method"] = list(given["methods"])
+    later |= flatten(parse_assignments(given["assignments"] or []))
+    written = read_yaml(Path(given["config_file"])) if given["config_file"] else {}
+    return not_overridden(flatten(written), later) | later
 
 
 def tracker_beside(run_dir: Path, uri: str | None, no_tracking: bool) -> "Tracker":
-    """The tracker of a command on a run folder, whose default store lies beside that folder."""
+    """The tracker of a command on a run folder. Its default store is beside that, or its sweep."""
     from sdkt_plugin.records.run_folder import RunFolder
+    from sdkt_plugin.records.sweep_folder import SweepFolder
     from sdkt_plugin.tracking import Tracker
 
-    folder = RunFolder(run_dir)
-    folder.config()  # A wrong path is refused before a store is made next to it.
-    return Tracker.open(uri, folder.path.parent, enabled=not no_tracking)
+    RunFolder(run_dir).config()  # A wrong path is refused before a store is made next to it.
+    out = Path(os.path.abspath(run_dir)).parent
+    return Tracker.open(uri, out.parent if SweepFolder(out).exists() else out, not no_tracking)
+
+
+class Command(TyperCommand):
+    """Refuses a second value for a flag that takes one, which would silently replace the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lenient = copy.copy(self)
+        lenient.params = list(map(copy.copy, self.params))
+        single = [p for p in lenient.params if not (p.multiple or getattr(p, "is_flag", True))]
+        for flag in single:
+            flag.multiple = True
+        given, _, _ = lenient.make_parser(ctx).parse_args(list(args))
+        for flag in single:
+            if len(values := dict.fromkeys(given.get(flag.name) or ())) > 1:
+                both = " and ".join(map(repr, values))
+                raise SdktError(f"{flag.opts[0]} takes one value, and is given {both}; keep one")
+        return super().parse_args(ctx, args)

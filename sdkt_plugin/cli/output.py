@@ -43,9 +43,9 @@ def print_results(results: Sequence["Result"], as_json: bool) -> None:
     if as_json:
         print_json({"results": [result.summary() for result in results]})
         return
-    from sdkt_plugin.reports.result_table import by_protocol, result_table
+    from sdkt_plugin.reports.result_table import result_table, titled_groups
 
-    for title, group in by_protocol(results).items():
+    for title, group in titled_groups(results).items():
         print_table(*result_table(group), title=title)
         for note in dict.fromkeys(note for result in group for note in result.notes):
             print(f"Note: {note}")

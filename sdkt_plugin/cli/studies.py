@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sdkt_plugin.cli import options
+from sdkt_plugin.cli.compare import print_comparison
 from sdkt_plugin.cli.output import print_json, print_table
 
 app = typer.Typer()
@@ -39,11 +40,10 @@ def frontier(
     as_json: options.Json = False,
 ) -> None:
     """Trace accuracy against support vectors for a trained run."""
-    from sdkt_plugin.reports.result_table import by_protocol, result_table
     from sdkt_plugin.studies.frontier import trace_frontier
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
-    changes = options.gather(config_file, assignments, **options.config_flags(context))
+    changes = options.gather(context)
     traced = trace_frontier(
         run_dir, changes, strategies=strategies or (), budgets=budgets or (), split=split, out=out
     )
@@ -54,14 +54,9 @@ def frontier(
             {"results": [r.summary() for r in results], "files": list(map(str, traced.files))}
         )
         return
-    header, rows = result_table(results)
-    rows = [
-        [str(result.strategy), dial, *row[1:]]
-        for result, dial, row in zip(results, traced.dials, rows, strict=True)
-    ]
-    title = next(iter(by_protocol(results)))
-    print_table(["strategy", "settings", *header[1:]], rows, title, text_columns=2)
-    for note in results[0].notes:
+    for comparison in traced.comparisons:
+        print_comparison(comparison)
+    for note in dict.fromkeys(note for result in results for note in result.notes):
         print(f"Note: {note}")
     print(f"Table and plots: {traced.files[0].parent}")
 
@@ -93,12 +88,15 @@ def reproduce(
     from sdkt_plugin.studies import reproduction
     from sdkt_plugin.tracking import Tracker
 
-    values = options.gather(config_file, assignments, **options.config_flags(context))
+    values = options.gather(context)
+    if methods:
+        del values["method"]
     plan = reproduction.plan(name, values, methods or (), seeds, quick)
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
     cuts = f"Not the full budget. {'; '.join(plan.cuts)}." if plan.cuts else ""
     notice(f"{len(plan.configs)} runs. {cuts}")
     results = run_all(plan.configs, out, tracker.log_result, reuse=True)
+    tracker.log_group(f"reproduction of {name}", results)
     rows = reproduction.summarise(name, results)
     if as_json:
         summaries = [result.summary() for result in results]

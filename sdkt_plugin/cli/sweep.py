@@ -20,6 +20,7 @@ app = typer.Typer()
 
 @app.command()
 def sweep(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
@@ -59,22 +60,7 @@ def sweep(
     from sdkt_plugin.sweep import SweepFolder, load_spec, run_sweep
     from sdkt_plugin.tracking import Tracker
 
-    pinned = options.gather(
-        config_file,
-        assignments,
-        method=methods or None,
-        strategy=strategy,
-        dataset=dataset,
-        data_root=data_root and str(data_root.absolute()),
-        backbone=backbone,
-        ways=ways,
-        shots=shots,
-        queries=queries,
-        steps=steps,
-        episodes=episodes,
-        seed=seed,
-        device=device,
-    )
+    pinned = options.gather(context)
     folder = SweepFolder(source)
     if not folder.exists():
         spec = load_spec(source, num_samples=num_samples, run=run, at_most_vectors=at_most_vectors)
@@ -95,7 +81,8 @@ def sweep(
     else:
         _print_outcome(outcome)
     if outcome.state.status == "failed":
-        typer.echo(f"error: no trial finished; see {outcome.folder.path / 'trials'}", err=True)
+        cause = "every test of the front failed" if outcome.comparisons() else "no trial finished"
+        typer.echo(f"error: {cause}; see {outcome.folder.path / 'trials'}", err=True)
         raise typer.Exit(1)
 
 

@@ -1,7 +1,7 @@
 """Values as people write them: YAML files, and `key=value` on the command line."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise SdktError(f"{path} holds no mapping; write one 'key: value' a line")
     return content or {}
+
+
+def format_assignments(values: Mapping[str, Any]) -> str:
+    """Values as `--set` takes them."""
+    return " ".join(f"{key}={value}" for key, value in values.items())
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
-from sdkt_plugin.api.dataset import ClassSplit
 from sdkt_plugin.base.errors import SdktError, SdktWarning
-from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.folders import locked
 from sdkt_plugin.base.storage import Format, atomic_path, cache_dir, fingerprint, unwritable
+from sdkt_plugin.data.dataset import ClassSplit
 
 _FORMAT = Format("sdkt-decoded-split", 1)
 
@@ -27,23 +26,13 @@ def file_stamp(path: Path) -> list[int]:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Make a folder, wait until no other process writes there, and sweep up after killed ones."""
-    lock = FileLock(folder / ".lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, wait=True):
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            notice(f"Waiting for another process that is writing {folder}")
-            lock.acquire()
-        for leftover in folder.rglob(".*.partial*"):
-            leftover.unlink()
-    except OSError as error:
-        lock.release()
-        raise unwritable(folder, error) from error
-    try:
+            for leftover in folder.rglob(".*.partial*"):
+                leftover.unlink()
+        except OSError as error:
+            raise unwritable(folder, error) from error
         yield
-    finally:
-        lock.release()
 
 
 def cached_split(name: str, key: Any, decode: Callable[[], ClassSplit]) -> ClassSplit:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch.nn.functional import interpolate
 
-from sdkt_plugin.api.dataset import ClassSplit, Dataset, SplitName
+from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 
 _DIGITS = {"train": range(5), "val": range(5, 7), "test": range(7, 10)}
 _FULL_INK = 16

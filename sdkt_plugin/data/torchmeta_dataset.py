@@ -8,9 +8,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from sdkt_plugin.api.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
+from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.data.images import to_square
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
 

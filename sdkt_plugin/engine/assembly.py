@@ -1,9 +1,7 @@
-"""From names to objects: the device, the dataset, the backbone and the method of a config."""
+"""From names to objects: the dataset, the backbone and the method of a config."""
 
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from sdkt_plugin import registry
 from sdkt_plugin.api.backbone import Backbone
@@ -11,25 +9,13 @@ from sdkt_plugin.api.dataset import Dataset
 from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.pretrained import Finetune, PretrainedBackbone
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.config.run_config import RunConfig, check_device_name, dataset_class
-
-
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    check_device_name(name)
-    device = torch.device(name)
-    if device.type != "cpu" and (device.index or 0) >= torch.cuda.device_count():
-        raise SdktError(
-            f"there is no device {name!r}: torch sees {torch.cuda.device_count()} GPUs; "
-            "use --device cpu"
-        )
-    return device
+from sdkt_plugin.config.resolve import dataset_class
+from sdkt_plugin.config.run_config import OBJECT, RunConfig
 
 
 def build_dataset(config: RunConfig, backbone: Backbone | None = None) -> Dataset:
     """The config's dataset, with images of a size that suits `backbone` if it is pretrained."""
-    if config.dataset.startswith("object:"):
+    if config.dataset.startswith(OBJECT):
         raise SdktError("this run's dataset was a Python object; pass it again as dataset=")
     kind, size = dataset_class(config.dataset), config.image_size
     if isinstance(backbone, PretrainedBackbone):
@@ -42,18 +28,17 @@ def build_dataset(config: RunConfig, backbone: Backbone | None = None) -> Datase
 def build_backbone(
     name: str,
     input_shape: tuple[int, ...] = (),
-    *,
     image_size: int | None = None,
-    finetune: Finetune = "frozen",
+    finetune: Finetune | None = None,
     description: dict[str, Any] | None = None,
 ) -> Backbone:
-    """A backbone by name. The keywords are for `FAMILY:SOURCE`, and `input_shape` for the rest."""
+    """A backbone by name. `input_shape` is for an untrained one, the rest for `FAMILY:SOURCE`."""
     family, colon, source = name.partition(":")
     kind = registry.backbones.load(family)
     if issubclass(kind, PretrainedBackbone):
         if not source:
             raise SdktError(f"{family} needs a model; write {family}:NAME or {family}:FOLDER")
-        return kind(source, image_size, finetune, description)
+        return kind(source, image_size, finetune or "frozen", description)
     if colon:
         raise SdktError(f"the backbone {family} takes no model name; write just {family}")
     return kind(input_shape)

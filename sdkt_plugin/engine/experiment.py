@@ -1,6 +1,7 @@
 """A whole experiment: check it, meta-train, meta-test, and store it in a run folder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,97 +9,120 @@ import torch
 
 from sdkt_plugin import registry
 from sdkt_plugin.api.dataset import Dataset, SplitName
-from sdkt_plugin.api.method import FeatureMethod
+from sdkt_plugin.api.method import FeatureMethod, Problem
+from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.progress import notice
-from sdkt_plugin.config.run_config import RunConfig, is_pretrained
-from sdkt_plugin.engine.assembly import as_tested, build_backbone, build_dataset, resolve_device
-from sdkt_plugin.engine.evaluation import Evaluator
-from sdkt_plugin.engine.run_data import RunData
-from sdkt_plugin.engine.runs import Run, load_run, save_weights
-from sdkt_plugin.engine.tester import Tester
+from sdkt_plugin.config.run_config import OBJECT, RunConfig, is_pretrained
+from sdkt_plugin.engine.assembly import as_tested, build_backbone, build_dataset
+from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.engine.predictions import Evaluator
+from sdkt_plugin.engine.runs import Run, load_weights, save_weights
+from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.engine.training import History, Observer, Trainer, training_protocol
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS
 from sdkt_plugin.records.result import Result
-from sdkt_plugin.records.run_folder import HISTORY, RunFolder, claim
-from sdkt_plugin.reports.plotting import plot_calibration, plot_fits
-
-_TASKS_DRAWN = 3
+from sdkt_plugin.records.run_folder import HISTORY, WEIGHTS, Reporter, RunFolder, claim_run
 
 
 class Experiment:
-    """A config with its data and its untrained method. Making one checks that they all fit."""
+    """A config with its data and its untrained method. Making one checks that they all fit.
 
-    def __init__(self, config: RunConfig, dataset: Dataset | None = None) -> None:
+    Args:
+        dataset: one that is an object, in place of the one that the config names.
+        pretrained: a stored backbone's `description`, to check a config without the hub.
+    """
+
+    def __init__(
+        self, config: RunConfig, dataset: Dataset | None = None, pretrained: Any = None
+    ) -> None:
         self.config, self.device = config, resolve_device(config.device)
-        self._given_dataset = dataset
         backbone = None
         torch.manual_seed(config.seed)
         if is_pretrained(config.backbone):
             backbone = build_backbone(
-                config.backbone, image_size=config.image_size, finetune=config.finetune
-            ).to(self.device)
-        self.data = RunData(dataset or build_dataset(config, backbone), backbone)
-        problem = self.data.problem(config)
+                config.backbone, (), config.image_size, config.finetune, pretrained
+            )
+        self.splits = splits = Splits(dataset or build_dataset(config, backbone), backbone)
+        self.notes = [
+            note
+            for name in ("test", "val")
+            for note in splits[name].check_protocol(splits.protocol(config, name))
+        ]
+        sample = splits["val"].episodes(splits.protocol(config, "val"), 0, [0])
+        if splits.dataset.regression:
+            problem = Problem(ways=None, outputs=sample.support_y[0, 0].numel())
+        else:  # A run that trains nothing has no use for the training split, and does not read it.
+            problem = Problem(config.ways, config.steps and (splits["train"].count_classes() or 0))
         if backbone is None:
-            shape = self.data.input_shape()
             torch.manual_seed(config.seed)  # Loading data may or may not have drawn numbers.
-            backbone = build_backbone(config.backbone, shape)
+            backbone = build_backbone(config.backbone, tuple(sample.support_x.shape[2:]))
         self.method = registry.methods.load(config.method)(backbone, problem, **config.settings)
-        self.method.to(self.device).mixed_precision = config.precision == "bfloat16"
-
-        self.notes = self.data.check("test", self.data.protocol(config, "test"))
-        self.notes += self.data.check("val", self.data.protocol(config, "val"))
+        self.method.mixed_precision = config.precision == "bfloat16"
         if config.steps:
-            self.notes += self.data.check("train", training_protocol(config, self.method))
+            self.notes += splits["train"].check_protocol(training_protocol(config, self.method))
         if config.ways * config.shots > MAX_DENSE_ITEMS:
             self._try_support_size()
+        self._random_state = torch.get_rng_state()
 
     def _try_support_size(self) -> None:
         """Let a strategy that forms the whole kernel matrix refuse before any training."""
         method, config = as_tested(self.method, self.config), self.config
         if isinstance(method, FeatureMethod):
-            labels = (
-                torch.arange(config.ways * config.shots, device=self.device)[None] % config.ways
-            )
-            features = labels.new_zeros(*labels.shape, method.backbone.out_features).float()
+            labels = torch.arange(config.ways * config.shots)[None] % config.ways
+            features = torch.zeros(*labels.shape, method.backbone.out_features)
             method.fit(features, labels if method.problem.ways else labels.float())
+
+    @cached_property
+    def data_digests(self) -> dict[str, str]:
+        """What tells a dataset that is an object from another of its class."""
+        names: list[SplitName] = ["train", "val", "test"] if self.config.steps else ["val", "test"]
+        nameless = self.config.dataset.startswith(OBJECT)
+        return {name: self.splits[name].content_digest() for name in names if nameless}
 
     def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
         """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""
-        folder.create(self.config)
+        config, method = self.config, self.method.to(self.device)
+        torch.set_rng_state(self._random_state)  # As if no other had been made since.
+        folder.create(config, self.data_digests)
         if folder.weights_path.exists():
-            return load_run(folder.path, self.config.device)
+            load_weights(method, WEIGHTS.read_tensors(folder.weights_path)[0])
+            return Run(folder, config, method.eval())
         for note in self.notes:
             notice(note)
         history = History()
-        if self.config.steps:
-            try:
-                history = self.trainer().fit(self.validate, folder.checkpoint_path, observer)
-            finally:
-                self.data.save_features()
+        if config.steps:
+            with self.splits.fed("train") as split:
+                trainer = Trainer(method, config, self.splits.dataset, split, self.device)
+                history = trainer.fit(self.validate, folder.checkpoint_path, observer)
         kept = {name: getattr(history, name) for name in ("rows", "best_step", "seconds")}
         HISTORY.write_json(folder.history_path, kept)
-        save_weights(folder, self.method)  # Last, because it marks the training as finished.
+        save_weights(folder, method)  # Last, because it marks the training as finished.
         folder.checkpoint_path.unlink(missing_ok=True)
-        return Run(folder, self.config, self.method.eval())
+        return Run(folder, config, method.eval())
 
     def trainer(self) -> Trainer:
-        data = self.data
-        return Trainer(self.method, self.config, data.dataset, data.split("train"), self.device)
+        """For stepping by hand, on the images themselves."""
+        method, splits = self.method.to(self.device), self.splits
+        return Trainer(method, self.config, splits.dataset, splits["train"], self.device)
 
     def validate(self) -> dict[str, Any]:
         """The metrics of the current weights on the validation episodes."""
-        config, evaluate = self.config, Evaluator(self.data.split("val"), self.device)
-        protocol = self.data.protocol(config, "val")
-        method = as_tested(self.method, config)
-        return evaluate(method, protocol, config.seed, config.val_episodes).metrics()
+        config, method = self.config, as_tested(self.method, self.config)
+        episodes = (self.splits.protocol(config, "val"), config.seed, config.val_episodes)
+        with self.splits.fed("val") as split:
+            return Evaluator(split, self.device)(method, *episodes).metrics()
 
-    def run(self, out: Path | str = "runs", *, resume: bool = True, reuse: bool = False) -> Result:
-        """Train and test in a folder of its own under `out`; see `run`."""
-        with claim(Path(out), self.config, resume=resume, reuse=reuse) as folder:
-            if reuse and folder.config_path.exists() and (finished := folder.own_result()):
+    def run(
+        self, out: Path, report: Reporter | None = None, *, resume: bool = True, reuse: bool = False
+    ) -> Result:
+        """Train and test in a folder of its own under `out`; see `run_all`."""
+        with claim_run(out, self.config, self.data_digests, resume=resume, reuse=reuse) as folder:
+            if folder.config_path.exists() and (finished := folder.own_result()):
+                folder.report(finished, report)
                 return finished
-            return _test_and_store(Tester(self.train(folder), dataset=self._given_dataset), "test")
+            return Tester(self.train(folder), self.splits, self.config).test_and_store(
+                "test", report
+            )
 
 
 def run(
@@ -112,69 +136,25 @@ def run(
 
     Args:
         dataset: the object that was given to `configure`, if the dataset was one.
-        resume: go on with an interrupted run of the same config, if `out` holds one.
+        resume: go on with an interrupted run of the same config and data, if `out` holds one.
     """
-    return Experiment(config, dataset).run(out, resume=resume)
+    return Experiment(config, dataset).run(Path(out), resume=resume)
 
 
 def run_all(
     configs: Sequence[RunConfig],
     out: Path,
-    report: Callable[[Result, list[Path]], None],
+    report: Reporter,
     *,
     resume: bool = True,
     reuse: bool = False,
 ) -> list[Result]:
-    """Run each config, and `report` its result and figures as soon as it has them.
+    """Run each config, and `report` its result as soon as it is stored.
 
     All are checked against the data before the first one trains. With `reuse`, a finished run of
     an equal config under `out` is not repeated.
     """
-    for config in configs[1:]:
-        Experiment(config)  # Made again in its turn, when it finds the features of those before.
-    results = []
-    for config in configs:
-        results.append(Experiment(config).run(out, resume=resume, reuse=reuse))
-        report(results[-1], figures_of(results[-1]))
+    waiting, results = [Experiment(config) for config in configs], []
+    while waiting:  # Each is let go in its turn, and with it its share of the device.
+        results.append(waiting.pop(0).run(out, report, resume=resume, reuse=reuse))
     return results
-
-
-def evaluate(
-    run_dir: Path | str,
-    changes: Mapping[str, Any] | None = None,
-    *,
-    split: SplitName = "test",
-    dataset: Dataset | None = None,
-) -> Result:
-    """Test a trained run again, with other test-time keys, and add the result to its folder."""
-    return _test_and_store(open_tester(run_dir, changes, dataset), split)
-
-
-def open_tester(
-    run_dir: Path | str, changes: Mapping[str, Any] | None = None, dataset: Dataset | None = None
-) -> Tester:
-    """A tester for a stored run, on the best device here unless `changes` names one."""
-    changes = {"device": "auto", **(changes or {})}
-    if dataset is not None:
-        changes["dataset"] = dataset
-    return Tester(load_run(run_dir, str(changes["device"])), changes, dataset)
-
-
-def figures_of(result: Result) -> list[Path]:
-    """The pictures that were stored with a result: its calibration, or its regression fits."""
-    return [path for path in [RunFolder(result.run_dir).figure_path(result)] if path.exists()]
-
-
-def _test_and_store(tester: Tester, split: SplitName) -> Result:
-    result = tester.test(split=split)
-    tester.run.folder.add_result(result)
-    path = tester.run.folder.figure_path(result)
-    if not result.regression:
-        plot_calibration(path, {result.label: result})
-    elif tester.run.method.backbone.input_shape == (1,):
-        protocol = tester.data.protocol(tester.config, split)
-        tasks = tester.data.split(split).episodes(protocol, result.seed, range(_TASKS_DRAWN))
-        tasks = tasks.to(tester.device)
-        method = as_tested(tester.run.method, tester.config).with_settings(**result.tuned)
-        plot_fits(path, method.adapt(tasks.support_x, tasks.support_y), tasks, result.label)
-    return result

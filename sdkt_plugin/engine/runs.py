@@ -1,5 +1,6 @@
 """A trained run: its weights on disk, and the method that they load into."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from sdkt_plugin import registry
 from sdkt_plugin.api.calibration import Calibration
+from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.engine.assembly import as_tested, build_backbone, resolve_device
+from sdkt_plugin.engine.assembly import as_tested, build_backbone
 from sdkt_plugin.records.run_folder import WEIGHTS, RunFolder
 
 
@@ -38,39 +41,43 @@ class Run:
         return replace(method.adapt(support_x, support_y), calibration=calibration)
 
 
-def describe_method(method: Method) -> dict[str, Any]:
-    """What `rebuild_method` needs beside the config, as plain data."""
+def describe(encoder: Encoder) -> dict[str, Any]:
+    """What `rebuild` needs beside the config, as plain data."""
     return {
-        "problem": asdict(method.problem),
-        "input_shape": list(method.backbone.input_shape),
-        "pretrained": getattr(method.backbone, "description", None),
+        "problem": asdict(encoder.problem) if isinstance(encoder, Method) else None,
+        "input_shape": list(encoder.backbone.input_shape),
+        "pretrained": getattr(encoder.backbone, "description", None),
     }
 
 
-def rebuild_method(
-    config: RunConfig, described: dict[str, Any], weights: dict[str, Tensor]
-) -> Method:
-    """The method with these weights, in evaluation mode on the CPU. It needs no data or network."""
-    backbone = build_backbone(
-        config.backbone,
-        tuple(described["input_shape"]),
-        finetune=config.finetune,
-        description=described["pretrained"],
+def rebuild(
+    config: Mapping[str, Any], described: dict[str, Any], weights: dict[str, Tensor]
+) -> Any:
+    """What was described, in evaluation mode on the CPU. It needs no data or network."""
+    shape, finetune = tuple(described["input_shape"]), config.get("finetune")
+    backbone = build_backbone(config["backbone"], shape, None, finetune, described["pretrained"])
+    if described["problem"] is None:
+        return load_weights(Encoder(backbone), weights)
+    kind = registry.methods.load(config["method"])
+    return load_weights(
+        kind(backbone, Problem(**described["problem"]), **config["settings"]), weights
     )
-    kind = registry.methods.load(config.method)
-    method = kind(backbone, Problem(**described["problem"]), **config.settings)
+
+
+def load_weights(encoder: Encoder, weights: dict[str, Tensor]) -> Encoder:
     try:
-        method.load_state_dict(weights)
+        encoder.load_state_dict(weights)
     except RuntimeError as error:
         raise SdktError(
-            f"the stored weights do not fit {config.method} on {config.backbone} "
-            f"({' '.join(str(error).split())[:200]}); install the versions that they were made with"
+            f"the stored weights do not fit {type(encoder).__name__} on "
+            f"{type(encoder.backbone).__name__} ({' '.join(str(error).split())[:200]}); install "
+            "the versions that they were made with"
         ) from error
-    return method.eval()
+    return encoder.eval()
 
 
 def save_weights(folder: RunFolder, method: Method) -> None:
-    WEIGHTS.write_tensors(folder.weights_path, method.state_dict(), describe_method(method))
+    WEIGHTS.write_tensors(folder.weights_path, method.state_dict(), describe(method))
 
 
 def load_run(run_dir: Path | str, device: str = "cpu") -> Run:
@@ -80,6 +87,4 @@ def load_run(run_dir: Path | str, device: str = "cpu") -> Run:
     if not folder.weights_path.exists():
         raise SdktError(f"{folder.path} has not finished training; repeat its command to resume it")
     weights, described = WEIGHTS.read_tensors(folder.weights_path)
-    return Run(
-        folder, config, rebuild_method(config, described, weights).to(resolve_device(device))
-    )
+    return Run(folder, config, rebuild(vars(config), described, weights).to(resolve_device(device)))

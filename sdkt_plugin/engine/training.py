@@ -17,9 +17,10 @@ from sdkt_plugin.base.errors import DivergedError
 from sdkt_plugin.base.progress import notice, progress_bar
 from sdkt_plugin.base.storage import Format
 from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.engine.evaluation import merit
+from sdkt_plugin.records.result import merit
+from sdkt_plugin.rvm.convergence import tally
 
-CHECKPOINT = Format("sdkt-checkpoint", 1)
+CHECKPOINT = Format("sdkt-checkpoint", 2)
 
 # Reading a loss makes the host wait for a GPU, so it is done only this often.
 _STEPS_BETWEEN_READS = 25
@@ -30,13 +31,18 @@ Observer = Callable[[dict[str, float]], None]
 
 @dataclass
 class History:
-    """One row a validation: `step`, `train_loss`, and the metrics with the prefix `val_`."""
+    """One row a validation: `step`, `train_loss`, and the metrics with the prefix `val_`.
+
+    `losses`, and the counts of RVM `fits` and of the `unconverged`, are those since the last row.
+    """
 
     rows: list[dict[str, float]] = field(default_factory=list)
     step: int = 0
     best_step: int = 0
     best_merit: float | None = None
     losses: list[float] = field(default_factory=list)
+    fits: int = 0
+    unconverged: int = 0
     seconds: float = 0.0
 
 
@@ -88,7 +94,8 @@ class Trainer:
         torch.default_generator.manual_seed(self._seed_of(step) + 1)
         if self.device.type == "cuda":
             torch.cuda.manual_seed_all(self._seed_of(step) + 1)
-        loss = self.method.loss(episode)
+        losses = [self.method.loss(part) for part in episode.even_parts()]
+        loss = torch.stack(losses).mean() if episode.uneven else losses[0]
         if loss.requires_grad:
             self.optimiser.zero_grad()
             loss.backward()
@@ -104,16 +111,14 @@ class Trainer:
             notice(f"Resuming {checkpoint.parent} at step {self.history.step}")
         config, history = self.config, self.history
         started = time.perf_counter() - history.seconds
-        unread: list[Tensor] = []
         self.method.train()
-        with progress_bar(f"Training {config.method}", config.steps, done=history.step) as advance:
+        bar = progress_bar(f"Training {config.method}", config.steps, done=history.step)
+        with tally(), bar as advance:
             while history.step < config.steps:
-                unread.append(self.step(history.step, self.draw(history.step)))
-                history.step += 1
+                steps = range(history.step, self._next_pause())
+                self._take(steps)
                 validating = history.step % config.val_every == 0 or history.step == config.steps
                 saving = validating or history.step % config.checkpoint_every == 0
-                if saving or self.device.type == "cpu" or len(unread) == _STEPS_BETWEEN_READS:
-                    self._read_losses(unread)
                 if validating:
                     self._record(validate())
                 if saving:
@@ -121,7 +126,7 @@ class Trainer:
                     self._save(checkpoint)
                 if validating and observer:
                     observer(history.rows[-1])
-                advance(1)
+                advance(len(steps))
         self.method.load_state_dict(self._best)
         return history
 
@@ -129,20 +134,34 @@ class Trainer:
         # The CPU generator reads only 32 bits, so the run's seed is mixed in rather than prefixed.
         return (self.config.seed * 2654435761 + 2 * step) % 2**32
 
-    def _read_losses(self, unread: list[Tensor]) -> None:
-        self.history.losses += torch.stack(unread).tolist()
-        if not all(map(math.isfinite, self.history.losses[-len(unread) :])):
+    def _next_pause(self) -> int:
+        config, step = self.config, self.history.step
+        reads = 1 if self.device.type == "cpu" else _STEPS_BETWEEN_READS
+        periods = (reads, config.val_every, config.checkpoint_every)
+        return min(config.steps, *((step // period + 1) * period for period in periods))
+
+    def _take(self, steps: range) -> None:
+        """Some steps, and only then a wait for the device."""
+        history = self.history
+        with tally() as fits:
+            unread = [self.step(step, self.draw(step)) for step in steps]
+        losses, history.step = torch.stack(unread).tolist(), steps.stop
+        if not all(map(math.isfinite, losses)):
             raise DivergedError(
-                f"{self.config.method} diverged: its loss is not finite by step "
-                f"{self.history.step}; lower lr"
+                f"{self.config.method} diverged: its loss is not finite by step {history.step}; "
+                "lower lr"
             )
-        unread.clear()
+        history.losses += losses
+        history.fits += fits.fits
+        history.unconverged += fits.unconverged
 
     def _record(self, found: dict[str, Any]) -> None:
         history = self.history
         row = {"step": history.step, "train_loss": sum(history.losses) / len(history.losses)}
+        if history.fits:
+            row["train_unconverged"] = history.unconverged / history.fits
         history.rows.append(row | {f"val_{k}": v for k, v in found.items() if isinstance(v, float)})
-        history.losses = []
+        history.losses, history.fits, history.unconverged = [], 0, 0
         if history.best_merit is None or merit(found) >= history.best_merit:
             history.best_merit, history.best_step = merit(found), history.step
             self._best = {name: t.clone() for name, t in self.method.state_dict().items()}

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sdkt_plugin import registry
-from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.base.settings import field_names
-from sdkt_plugin.config.run_config import RunConfig, reconfigure
-from sdkt_plugin.engine.experiment import open_tester
-from sdkt_plugin.engine.tester import Tester
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.config.resolve import reconfigure
+from sdkt_plugin.config.run_config import RUN_KEYS, RunConfig
+from sdkt_plugin.config.scopes import Scope, flatten, refuse_unknown
+from sdkt_plugin.engine.evaluation import Tester
 
 DEFAULT_STRATEGIES = ("rvm-shared", "gp", "svm")
 
@@ -32,16 +32,17 @@ def choose_contenders(
 
     A single run without `strategies` is set beside those `DEFAULT_STRATEGIES` that are not its own.
     """
-    keys = {key: value for key, value in changes.items() if key in field_names(RunConfig)}
+    changes = flatten(changes)
+    keys = {key: value for key, value in changes.items() if key in RUN_KEYS}
     settings = {key: value for key, value in changes.items() if key not in keys}
-    first = open_tester(run_dirs[0], keys)
-    if first.data.dataset.regression:
+    first = Tester.open(run_dirs[0], keys)
+    if first.splits.dataset.regression:
         raise SdktError(
             f"{run_dirs[0]} is a regression run, which has no images to show; sdkt run already "
             "drew its fit and support vectors, in that folder"
         )
     keys |= {key: getattr(first.config, key) for key in _DECIDE_THE_EPISODE}
-    testers = [first, *(open_tester(run_dir, keys) for run_dir in run_dirs[1:])]
+    testers = [first, *(Tester.open(run_dir, keys) for run_dir in run_dirs[1:])]
     if len(testers) == 1 and not strategies:
         method = getattr(first.run.method, "Strategy", None)
         own = first.config.strategy or registry.strategies.name_of(method)
@@ -49,24 +50,13 @@ def choose_contenders(
     pairs = [(tester, tester.config) for tester in testers]
     pairs += [(first, reconfigure(first.config, {"strategy": name})) for name in strategies]
 
-    known = [key for _, config in pairs for key in _setting_keys(config)]
-    for key in settings.keys() - set(known):
-        raise SdktError(
-            f"no method or strategy shown has the setting {key!r}; {suggest(key, known)}"
-        )
+    scopes = [Scope.tested(config.method, config.strategy) for _, config in pairs]
+    refuse_unknown(settings, scopes, "no method or strategy shown has the setting {key!r}")
     contenders = []
-    for tester, config in pairs:
-        given = {name: settings[k] for k, name in _setting_keys(config).items() if k in settings}
+    for (tester, config), scope in zip(pairs, scopes, strict=True):
         name = f"{config.method} + {config.strategy}" if config.strategy else config.method
-        contenders.append(Contender(name, tester, reconfigure(config, given)))
+        contenders.append(Contender(name, tester, reconfigure(config, scope.pick(settings))))
     return _with_distinct_names(contenders)
-
-
-def _setting_keys(config: RunConfig) -> dict[str, str]:
-    """The keys that reach a config's test-time settings: `name`, then `owner.name` over it."""
-    owner = config.strategy or config.method
-    names = config.strategy_settings if config.strategy else config.settings
-    return {name: name for name in names} | {f"{owner}.{name}": name for name in names}
 
 
 def _with_distinct_names(contenders: list[Contender]) -> list[Contender]:

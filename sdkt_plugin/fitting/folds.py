@@ -88,19 +88,5 @@ def out_of_fold(
     fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
 ) -> OutOfFold:
     parts = [fit(features[~fold], labels[~fold]).predict(features[fold][None]) for fold in folds]
-    joined = {
-        name: torch.cat([getattr(part, name)[0] for part in parts])
-        for name in ("scores", "variance", "novelty")
-    }
-    return OutOfFold(torch.cat([labels[fold] for fold in folds]), Prediction(**joined))  # type: ignore[arg-type]
-
-
-def calibrated(
-    fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
-) -> tuple[Calibration, OutOfFold | None]:
-    """The out-of-fold temperature. Without folds, the fit's own items have to do."""
-    if folds:
-        held_out = out_of_fold(fit, features, labels, folds)
-        return held_out.calibration(), held_out
-    seen = fit(features, labels).predict(features[None])
-    return Calibration.fit(seen.scores, seen.variance, labels), None
+    joined = Prediction.join(parts, axis=1).map(lambda values: values[0])
+    return OutOfFold(torch.cat([labels[fold] for fold in folds]), joined)

@@ -1,7 +1,8 @@
 """The heads for one labelled set of features `(items, d)`, whose classes may be of any sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +11,33 @@ from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.fitting.folds import OutOfFold, make_folds, out_of_fold
 from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.kernels import centred
+from sdkt_plugin.rvm.convergence import tally
 from sdkt_plugin.strategies.gp import ExactGP
 from sdkt_plugin.strategies.relevance import SharedRVM
 
 VECTORS_A_CLASS = 5
+
+
+def fit_calibrated(
+    kernel: Kernel,
+    features: Tensor,
+    labels: Tensor,
+    groups: Sequence[Hashable] | None,
+    seed: int,
+    settings: Mapping[str, Any],
+) -> tuple[KernelHead, list[Tensor], OutOfFold | None]:
+    """The sparse head with its out-of-fold temperature, the folds, and what they predicted."""
+    fit = partial(fit_balanced, sparse_strategy(labels, settings), kernel)
+    folds = make_folds(features, labels, groups, seed)
+    with tally():
+        head = fit(features, labels)
+        held_out = out_of_fold(fit, features, labels, folds) if folds else None
+    # Without folds, the fit's own items have to do.
+    judged = held_out or OutOfFold(labels, head.predict(features[None]))
+    return replace(head, calibration=judged.calibration()), folds, held_out
 
 
 def sparse_strategy(labels: Tensor, settings: Mapping[str, Any]) -> SharedRVM:
@@ -38,7 +60,8 @@ def fit_balanced(
     repeats = (len(labels) // len(sizes) // sizes).clamp_min(1)
     source = torch.repeat_interleave(repeats[labels])
     head = strategy.fit(kernel, features[source][None], labels[source][None])
-    return replace(head, index=torch.where(head.index < 0, -1, source[head.index]), kept=None)
+    index = torch.where(head.index < 0, -1, source[head.index])
+    return replace(head, index=index, kept=None)
 
 
 def fit_full_gp(kernel: Kernel, features: Tensor, labels: Tensor) -> KernelHead:

@@ -1,12 +1,21 @@
 """The record of one meta-test."""
 
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 _CLASS_METRICS = ("accuracy", "accuracy_ci95", "ece", "temperature")
 _OUTSIDER_METRICS = ("auroc", "auroc_probability", "auroc_variance")
 _REGRESSION_METRICS = ("mse", "mse_ci95", "coverage95")
+# The numbers of a result that say what was tested. Its others say how well that went.
+_DESCRIPTIVE = ("ways", "shots", "queries", "seed", "episodes", "transductive")
+
+
+def merit(metrics: Mapping[str, Any], prefix: str = "") -> float:
+    """What every choice and ranking maximises: accuracy, or minus the squared error."""
+    error = metrics.get(f"{prefix}mse")
+    return metrics[f"{prefix}accuracy"] if error is None else -error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +28,9 @@ class Result:
         classes: how many classes of the split are large enough for the protocol.
         auroc: how well `Prediction.novelty` flags queries from classes outside the episode;
             `auroc_probability` and `auroc_variance` are the same for those two instead.
+        unconverged: the share of the test's RVM fits that were cut short; None if it made none.
+        trained_on: the dataset of the meta-training; None if there was none.
+        data_digest: of the tested split's content, if the dataset was an object.
         tuned: the settings that `tune=true` chose on validation classes.
         config: the whole config of this test.
         curves: `per_episode` accuracy or MSE; `reliability` rows of confidence, accuracy and
@@ -52,6 +64,9 @@ class Result:
     support_size: int
     support_vectors: float | None
     support_vectors_per_head: float | None
+    unconverged: float | None = None
+    trained_on: str | None = None
+    data_digest: str | None = None
     train_seconds: float
     test_seconds: float
     run_dir: str
@@ -66,11 +81,29 @@ class Result:
         return self.mse is not None
 
     @property
+    def merit(self) -> float:
+        """Accuracy, or minus the squared error."""
+        return merit(vars(self))
+
+    @property
+    def vectors(self) -> float:
+        """Distinct vectors. A method that keeps no items has absorbed all, and pays for all."""
+        return self.support_size if self.support_vectors is None else self.support_vectors
+
+    @property
     def label(self) -> str:
         """The method, with its preset and any strategy that replaced its own."""
         preset, strategy = self.config.get("preset"), self.config.get("strategy")
         name = f"{self.method} ({preset})" if preset else self.method
         return f"{name} + {strategy}" if strategy else name
+
+    def measures(self, prefix: str = "") -> dict[str, float]:
+        """Every number that was measured."""
+        return {
+            prefix + name: float(value)
+            for name, value in vars(self).items()
+            if isinstance(value, int | float) and name not in _DESCRIPTIVE
+        }
 
     def summary(self) -> dict[str, Any]:
         """The result as `--json` prints it: no curves, and only its own kind's metrics."""

@@ -4,34 +4,37 @@ import platform
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import metadata
-from itertools import count
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.folders import claim, in_numbered_order, numbered
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
-from sdkt_plugin.base.storage import Format, fingerprint, unwritable
+from sdkt_plugin.base.storage import Format, fingerprint, write_text
+from sdkt_plugin.config.identity import identity, same_run
 from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.records.conditions import name_with_digest
 from sdkt_plugin.records.result import Result
 
 RUN = Format("sdkt-run", 1)
 VERSIONS = Format("sdkt-versions", 1)
 HISTORY = Format("sdkt-history", 1)
 WEIGHTS = Format("sdkt-weights", 1)
-RESULT = Format("sdkt-result", 1)
+RESULT = Format("sdkt-result", 2)
+
+Reporter = Callable[[Result], None]
 
 _PACKAGES = ("sdkt-plugin", "torch", "gpytorch", "numba", "triton", "numpy", "torchmeta", "timm")
 
 
 class RunFolder:
-    """Reads and writes one run's files; it imports no torch."""
+    """Reads and writes one run's files."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).absolute()
@@ -41,19 +44,24 @@ class RunFolder:
         self.weights_path = self.path / "weights.safetensors"
         self.checkpoint_path = self.path / "checkpoint.safetensors"
 
-    def create(self, config: RunConfig) -> None:
-        """Start a run here, or make sure that the one that is here has this config."""
+    def create(self, config: RunConfig, data: Mapping[str, str] | None = None) -> None:
+        """Start a run here, or make sure that the one that is here is this one; see `holds`."""
         if not self.config_path.exists():
+            record = {"id": uuid.uuid4().hex, "config": config.to_dict(), "data": data}
             VERSIONS.write_json(self.versions_path, {"versions": installed_versions()})
-            RUN.write_json(self.config_path, {"id": uuid.uuid4().hex, "config": config.to_dict()})
-        elif self.config() != config:
+            RUN.write_json(self.config_path, {k: v for k, v in record.items() if v})
+        elif not self.holds(config, data):
             raise SdktError(f"{self.path} holds a run with another config; choose another folder")
+
+    def holds(self, config: RunConfig, data: Mapping[str, str] | None = None) -> bool:
+        """Whether this is a run of `config`, and of the splits whose digests are in `data`."""
+        return same_run(self.config(), config) and self._record().get("data") == (data or None)
 
     def config(self) -> RunConfig:
         return validate(RunConfig, self._record().get("config", {"?": None}), str(self.config_path))
 
     def id(self) -> str:
-        """The run's identity, which survives moving or copying the folder."""
+        """What tells this run from every other, and survives moving or copying the folder."""
         return self._record()["id"]
 
     def versions(self) -> dict[str, str]:
@@ -63,44 +71,52 @@ class RunFolder:
         """`rows`, `best_step` and `seconds` of a finished training."""
         return HISTORY.read_json(self.history_path)
 
+    def trained_on(self) -> str | None:
+        config, data = self.config(), self._record().get("data", {})
+        return name_with_digest(config.dataset, data.get("train")) if config.steps else None
+
     def results(self) -> list[Result]:
         """Every test of this run, oldest first."""
-        return [
-            validate(Result, RESULT.read_json(path) | {"run_dir": str(self.path)}, str(path))
-            for path in sorted(self.path.glob("results/[!.]*.json"))
-        ]
+        paths = sorted(self.path.glob("results/[!.]*.json"))
+        return [self.located(validate(Result, RESULT.read_json(path), str(path))) for path in paths]
+
+    def located(self, result: Result) -> Result:
+        """A result of this run: the folder may have moved, and format 1 lacks `trained_on`."""
+        return replace(result, run_dir=str(self.path), trained_on=self.trained_on())
+
+    def is_own(self, result: Result) -> bool:
+        """Whether a result is a test with the run's own config."""
+        return same_run(RunConfig(**result.config), self.config())
 
     def own_result(self, split: str | None = "test") -> Result | None:
         """The first test with the run's own config, on `split` or on any."""
-        config = self.config()
-        for result in self.results():
-            if split in (None, result.split) and RunConfig(**result.config) == config:
-                return result
-        return None
+        return next(
+            (r for r in self.results() if split in (None, r.split) and self.is_own(r)), None
+        )
 
-    def add_result(self, result: Result) -> None:
+    def add_result(self, result: Result, report: Reporter | None = None) -> None:
+        """Store a result, and `report` it along with any that a killed process did not get to."""
+        if report:
+            write_text(self._mark(result), "")
         name = f"{time.time_ns()}-{result.split}-{result.id[:8]}.json"
         RESULT.write_json(self.path / "results" / name, asdict(result))
+        for each in filter(self.awaits_report, self.results() if report else ()):
+            self.report(each, report)
+
+    def report(self, result: Result, report: Reporter | None) -> None:
+        if report:
+            report(result)
+        self._mark(result).unlink(missing_ok=True)
+
+    def awaits_report(self, result: Result) -> bool:
+        return self._mark(result).exists()
 
     def figure_path(self, result: Result) -> Path:
         kind = "fit" if result.regression else "calibration"
         return self.path / "figures" / f"{kind}-{result.id[:8]}.png"
 
-    @contextmanager
-    def locked(self, wait: bool) -> Iterator[None]:
-        """Keep other processes from training here. A killed process leaves no stale lock."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=-1 if wait else 0)
-        except Timeout:
-            raise
-        except OSError as error:
-            raise unwritable(self.path, error) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def _mark(self, result: Result) -> Path:
+        return self.path / "results" / f".unreported-{result.id[:8]}"
 
     def _record(self) -> dict[str, Any]:
         if not self.config_path.exists():
@@ -111,35 +127,42 @@ class RunFolder:
 
 
 @contextmanager
-def claim(
-    out: Path, config: RunConfig, *, resume: bool = True, reuse: bool = False
+def claim_run(
+    out: Path,
+    config: RunConfig,
+    data: Mapping[str, str] | None = None,
+    *,
+    resume: bool = True,
+    reuse: bool = False,
 ) -> Iterator[RunFolder]:
     """Lock a folder under `out` for `config`: an interrupted run of it, or else a new folder.
 
     A finished run is taken only with `reuse`, since code or data may have changed since.
     """
     label = re.sub(r"[^\w.-]+", "_", f"{Path(config.dataset).name[:40]}-{config.method}")
-    stem = f"{label}-{fingerprint(config.to_dict())[:8]}"
-    for attempt in count(1):
-        folder = RunFolder(out / (stem if attempt == 1 else f"{stem}-{attempt}"))
-        try:
-            with folder.locked(wait=reuse):
-                if _is_available(folder, resume, reuse):
-                    yield folder
-                    return
-        except Timeout as busy:
-            if Path(busy.lock_file).parent != folder.path:
-                raise
+    stem = f"{label}-{(fingerprint([identity(config), data]) if data else identity(config))[:8]}"
 
-
-def _is_available(folder: RunFolder, resume: bool, reuse: bool) -> bool:
-    if not folder.config_path.exists():
-        return True
-    try:
-        return reuse or (resume and folder.own_result() is None)
-    except SdktError as error:
-        notice(f"Leaving {folder.path} alone: {error}")
+    def is_older_match(path: Path) -> bool:
+        # Another release may have given the same run another name.
+        with suppress(SdktError):
+            return not path.name.startswith(stem) and RunFolder(path).holds(config, data)
         return False
+
+    def usable(path: Path) -> bool:
+        folder = RunFolder(path)
+        if not folder.config_path.exists():
+            return True
+        try:
+            own = folder.own_result()
+            unfinished = own is None or folder.awaits_report(own)
+            return folder.holds(config, data) and (reuse or (resume and unfinished))
+        except SdktError as error:
+            notice(f"Leaving {folder.path} alone: {error}")
+            return False
+
+    older = in_numbered_order(filter(is_older_match, out.glob(f"{label}-*")))
+    with claim(chain(older, numbered(out / stem)), usable, wait=reuse) as path:
+        yield RunFolder(path)
 
 
 def installed_versions() -> dict[str, str]:

@@ -1,10 +1,11 @@
-"""Results grouped by protocol, each group with its Pareto front."""
+"""Results grouped by their conditions, each group with its Pareto front."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
 
+from sdkt_plugin.records.conditions import Conditions, comparable
 from sdkt_plugin.records.result import Result
+from sdkt_plugin.reports.result_table import task_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Entries of one protocol, from the fewest vectors to the most.
+    """Entries that may be ranked, from the fewest vectors to the most.
 
     Attributes:
         front: those that no other beats or equals on both counts; of equals, the first given.
@@ -31,50 +32,25 @@ class Comparison:
     def best(self, at_most_vectors: float | None = None) -> Entry | None:
         """The most accurate entry within a budget of distinct vectors, if any is."""
         budget = at_most_vectors or float("inf")
-        return next((e for e in reversed(self.front) if tradeoff(e.result)[1] <= budget), None)
-
-
-def tradeoff(result: Result) -> tuple[float, float]:
-    """Accuracy, or minus the MSE, and distinct vectors.
-
-    A method that keeps no items, such as MAML, has absorbed them all, and is charged for them all.
-    """
-    merit = -result.mse if result.mse is not None else result.accuracy or 0.0
-    return merit, result.support_size if result.support_vectors is None else result.support_vectors
+        return next((e for e in reversed(self.front) if e.result.vectors <= budget), None)
 
 
 def compare(entries: Iterable[Entry]) -> list[Comparison]:
-    """One comparison a protocol, since results of different ones say nothing of each other."""
-    groups: dict[str, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(_protocol(entry.result), []).append(entry)
-    return [_ranked(title, group) for title, group in groups.items()]
-
-
-def assignments(values: Mapping[str, Any]) -> str:
-    """Values as `--set` takes them."""
-    return " ".join(f"{key}={value}" for key, value in values.items())
+    """One comparison for each set of conditions: results of others say nothing of each other."""
+    groups = comparable(entries, lambda entry: entry.result)
+    return [_ranked(_title(each, group[0].result, groups), group) for each, group in groups.items()]
 
 
 def _ranked(title: str, entries: list[Entry]) -> Comparison:
-    def order(entry: Entry) -> tuple[float, float]:
-        merit, vectors = tradeoff(entry.result)
-        return vectors, -merit
-
-    ranked = sorted(entries, key=order)
+    ranked = sorted(entries, key=lambda entry: (entry.result.vectors, -entry.result.merit))
     front = ranked[:1]
     for entry in ranked:
-        if tradeoff(entry.result)[0] > tradeoff(front[-1].result)[0]:
+        if entry.result.merit > front[-1].result.merit:
             front.append(entry)
     return Comparison(title, ranked, front)
 
 
-def _protocol(result: Result) -> str:
-    """All that makes one task harder than another. The number of episodes does not."""
-    task = f"{result.ways}-way {result.shots}-shot"
-    if result.regression:
-        task = f"{result.shots} support points"
-    elif result.ways != result.config["ways"]:  # The split had too few classes.
-        task += f" (for {result.config['ways']}-way)"
-    parts = [result.dataset, task, f"{result.queries} queries", f"{result.split} split"]
-    return ", ".join(parts + ["transductive"] * result.transductive)
+def _title(own: Conditions, result: Result, beside: Collection[Conditions]) -> str:
+    parts = [own.dataset, task_of(result), f"{own.queries} queries", f"{own.split} split"]
+    parts += ["transductive"] * own.transductive + [own.encoder] * own.encoder_matters(beside)
+    return ", ".join(parts)

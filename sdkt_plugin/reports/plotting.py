@@ -56,17 +56,17 @@ def plot_tradeoff(
                     axes.axhspan(value - interval, value + interval, color=colour, alpha=0.12)
                     handle = axes.axhline(value, color=colour, linestyle="--")
             else:
-                ordered = sorted(results, key=_vectors)
+                ordered = sorted(results, key=lambda result: result.vectors)
                 values, intervals = zip(*map(_quality, ordered), strict=True)
                 style = marker + ("-" if connect else "")
-                vectors = list(map(_vectors, ordered))
+                vectors = [result.vectors for result in ordered]
                 handle = axes.errorbar(vectors, values, intervals, fmt=style, c=colour, capsize=2)
             handles.append(handle)
         labels = list(series)
         if front:
-            ordered = sorted(front, key=_vectors)
+            ordered = sorted(front, key=lambda result: result.vectors)
             values = tuple(_quality(result)[0] for result in ordered)
-            handles += axes.step(list(map(_vectors, ordered)), values, "k:", where="post")
+            handles += axes.step([result.vectors for result in ordered], values, "k:", where="post")
             labels.append("Pareto front")
         regression = next(iter(series.values()))[0].regression
         axes.set(title=title, xlabel="distinct support vectors", xscale="log")
@@ -115,10 +115,6 @@ def plot_fits(path: Path, head: "Head", tasks: "Episode", title: str) -> None:
                 axes.plot(x[task, kept], y[task, kept], "ko", fillstyle="none", label="vectors")
         panels[0].set_title(title)
         panels[0].legend(frameon=False, fontsize="small")
-
-
-def _vectors(result: Result) -> float:
-    return result.support_size if result.support_vectors is None else result.support_vectors
 
 
 def _quality(result: Result) -> tuple[float, float]:

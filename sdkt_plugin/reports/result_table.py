@@ -2,17 +2,30 @@
 
 from collections.abc import Sequence
 
+from sdkt_plugin.records.conditions import comparable
 from sdkt_plugin.records.result import Result
 
 
-def by_protocol(results: Sequence[Result]) -> dict[str, list[Result]]:
+def titled_groups(results: Sequence[Result]) -> dict[str, list[Result]]:
     """The results that may share a table, under its title."""
-    groups: dict[str, list[Result]] = {}
-    for r in results:
-        task = f"{r.shots} support points" if r.regression else f"{r.ways}-way {r.shots}-shot"
-        title = f"{r.dataset}, {task}, {r.backbone}, {r.episodes} {r.split} episodes"
-        groups.setdefault(title, []).append(r)
-    return groups
+    groups, titled = comparable(results, lambda result: result), {}
+    for own, group in groups.items():
+        episodes = " or ".join(map(str, sorted({result.episodes for result in group})))
+        parts = [own.dataset, task_of(group[0])]
+        parts += [f"{own.queries} queries"] * any(other.queries != own.queries for other in groups)
+        parts += [own.encoder if own.encoder_matters(groups) else own.backbone]
+        parts += [f"{episodes} {own.split} episodes"] + ["transductive"] * own.transductive
+        titled[", ".join(parts)] = group
+    return titled
+
+
+def task_of(result: Result) -> str:
+    if result.regression:
+        return f"{result.shots} support points"
+    wanted = result.config["ways"]  # More than it got, if the split had too few classes.
+    return f"{result.ways}-way {result.shots}-shot" + f" (for {wanted}-way)" * (
+        result.ways != wanted
+    )
 
 
 def result_table(results: Sequence[Result]) -> tuple[list[str], list[list[str]]]:
@@ -37,5 +50,4 @@ def _row(r: Result) -> list[str]:
         metrics = [f"{r.mse:.4f} ± {r.mse_ci95:.4f}", number(r.nll, 3), number(r.coverage95, 3)]
     else:
         metrics = [percent(r.accuracy, r.accuracy_ci95), number(r.nll, 3), number(r.ece, 3)]
-    name = f"{r.label}, transductive" if r.transductive else r.label
-    return [name, *metrics, number(r.support_vectors, 1), number(r.support_vectors_per_head, 1)]
+    return [r.label, *metrics, number(r.support_vectors, 1), number(r.support_vectors_per_head, 1)]

@@ -1,8 +1,10 @@
 """A comparison as a table, in formats where a name stays text whatever it holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from tabulate import tabulate
 
 from sdkt_plugin.base.csv_file import csv_text
 from sdkt_plugin.reports.front import Comparison
@@ -12,19 +14,21 @@ TEXT_COLUMNS = 4
 
 _NESTED = ("config", "tuned", "notes")
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    # At the start of a row, these would be read as options of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
-}
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        # At the start of a row, these would be read as options of the line break before it.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
 
 
 def comparison_table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
@@ -44,31 +48,27 @@ def as_markdown(comparisons: Sequence[Comparison]) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", text)
 
-    lines = []
-    for comparison in comparisons:
-        header, rows = comparison_table(comparison)
-        rule = ["---" if n < TEXT_COLUMNS else "---:" for n in range(len(header))]
-        lines += [f"### {escaped(one_line(comparison.title))}", ""]
-        lines += [f"| {' | '.join(map(escaped, row))} |" for row in (header, rule, *rows)]
-        lines.append("")
-    return "\n".join(lines)
+    return _rendered(comparisons, "pipe", escaped, "### {title}\n\n{table}\n")
 
 
 def as_latex(comparisons: Sequence[Comparison]) -> str:
     """Tables that need no package."""
+    around = "\\begin{{table}}\n\\caption{{{title}}}\n{table}\n\\end{{table}}\n"
+    return _rendered(comparisons, "latex_raw", lambda text: text.translate(_LATEX), around)
 
-    def escaped(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX))
 
-    lines = []
+def _rendered(
+    comparisons: Sequence[Comparison], style: str, escaped: Callable[[str], str], around: str
+) -> str:
+    """Escaped here: tabulate escapes nothing in Markdown, and too little in LaTeX."""
+    parts = []
     for comparison in comparisons:
         header, rows = comparison_table(comparison)
-        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (header, *rows))
-        sides = "l" * TEXT_COLUMNS + "r" * (len(header) - TEXT_COLUMNS)
-        lines += [r"\begin{table}", rf"\caption{{{escaped(one_line(comparison.title))}}}"]
-        lines += [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-        lines += [r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)
+        head, *body = (list(map(escaped, row)) for row in (header, *rows))
+        sides = ["left"] * TEXT_COLUMNS + ["right"] * (len(head) - TEXT_COLUMNS)
+        table = tabulate(body, head, style, colalign=sides, disable_numparse=True)
+        parts.append(around.format(title=escaped(one_line(comparison.title)), table=table))
+    return "\n".join(parts)
 
 
 def one_line(text: str) -> str:
@@ -86,10 +86,11 @@ def records(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
     ]
 
 
-def as_csv(comparisons: Sequence[Comparison]) -> str:
-    """One row a result, with numbers in full."""
+def as_csv(comparisons: Sequence[Comparison], first: Sequence[str] = ()) -> str:
+    """One row a result, with numbers in full, and the columns `first` before the others."""
     rows = records(comparisons)
-    columns = list(dict.fromkeys(key for row in rows for key in row if key not in _NESTED))
+    keys = [*first, *(key for row in rows for key in row if key not in _NESTED)]
+    columns = list(dict.fromkeys(keys))
     return csv_text([columns, *([row.get(key) for key in columns] for row in rows)])
 
 

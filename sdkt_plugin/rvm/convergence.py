@@ -1,47 +1,82 @@
 """Counting the fits that were cut short, wherever in a piece of work they are made."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from sdkt_plugin.base.errors import SdktWarning
 from sdkt_plugin.rvm.fit import Fit
 
+_OUT_OF_STEPS = (
+    "an RVM fit reached max_iter before it converged, and keeps the best model that it had found; "
+    "raise max_iter, or ask for fewer vectors with price or max_vectors"
+)
+_OUT_OF_ROOM = (
+    "an RVM fit stopped before it converged, at the most vectors that its back end has room for; "
+    "ask for fewer with price, max_vectors or more noise, or choose another backend"
+)
 
+
+@dataclass
 class Tally:
-    """The fits of a block of code, one an output. Only reading it waits for the device."""
+    """The fits of a block of code, one an output. The counts are there once the block has ended.
 
-    def __init__(self) -> None:
-        self._converged: list[Tensor] = []
+    Attributes:
+        out_of_steps: those of the `unconverged` that stopped at `max_iter`.
+    """
+
+    fits: int = 0
+    unconverged: int = 0
+    out_of_steps: int = 0
+    _unread: list[tuple[Tensor, Tensor, int]] = field(default_factory=list, repr=False)
 
     @property
-    def fits(self) -> int:
-        return sum(flags.numel() for flags in self._converged)
+    def share(self) -> float | None:
+        """The share that did not converge; None if there were no fits."""
+        return self.unconverged / self.fits if self.fits else None
 
-    @property
-    def unconverged(self) -> int:
-        flags = [each.flatten() for each in self._converged]
-        return self.fits - int(torch.cat(flags).sum()) if flags else 0
+    def _read(self) -> None:
+        flags = [converged.flatten() for converged, _, _ in self._unread]
+        self.fits += sum(map(len, flags))
+        if flags and not torch.cat(flags).all():
+            for converged, steps, max_iter in self._unread:
+                self.unconverged += int((~converged).sum())
+                self.out_of_steps += int((~converged & (steps >= max_iter)).sum())
+        self._unread.clear()
 
 
-_open: ContextVar[tuple[Tally, ...]] = ContextVar("tallies", default=())
+_open: ContextVar[Tally | None] = ContextVar("tally", default=None)
 
 
 @contextmanager
 def tally() -> Iterator[Tally]:
-    """Count every fit that the solver makes in this block."""
-    opened = Tally()
-    token = _open.set((*_open.get(), opened))
+    """Count the fits of this block. Only its end waits for the device.
+
+    The outermost of nested blocks warns, once, if any fit was cut short.
+    """
+    outer, opened = _open.get(), Tally()
+    token = _open.set(opened)
     try:
         yield opened
     finally:
         _open.reset(token)
+    opened._read()
+    if outer is not None:
+        outer.fits += opened.fits
+        outer.unconverged += opened.unconverged
+        outer.out_of_steps += opened.out_of_steps
+    elif opened.unconverged:
+        message = _OUT_OF_STEPS if opened.out_of_steps else _OUT_OF_ROOM
+        warnings.warn(message, SdktWarning, stacklevel=3)
 
 
-def counted(fit: Fit) -> Fit:
-    """Enter a fit in every open tally."""
-    for each in _open.get():
-        each._converged.append(fit.converged)
+def counted(fit: Fit, max_iter: int) -> Fit:
+    """Enter a fit in the open tally, if there is one."""
+    if (opened := _open.get()) is not None:
+        opened._unread.append((fit.converged, fit.steps, max_iter))
     return fit

@@ -57,7 +57,7 @@ def solve_fixed_point(
     fit = concatenate(fits)
     if not fit.log_evidence.isfinite().all():
         raise SdktError("the design or the targets are too large to square; scale them down")
-    return counted(replace(fit, backend="fixed-point"))
+    return counted(replace(fit, backend="fixed-point"), max_iter)
 
 
 def _iterate(

@@ -94,4 +94,4 @@ def solve(
     if check and not math.isfinite(fit.log_evidence.sum()):
         checks.require_finite(design, targets)
         raise SdktError("the design or the targets are too large to square; scale them down")
-    return counted(fit)
+    return counted(fit, settings.max_iter)

@@ -1,20 +1,22 @@
 """Relevance vector machines: the paper's, one with shared vectors, and the fixed-point form."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from torch import Tensor
 
 from sdkt_plugin import rvm
+from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from sdkt_plugin.rvm.design import Design
 from sdkt_plugin.rvm.evidence import predictive_mean
 
-_SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "backend")
+_SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "max_iter", "backend")
 
 # The shared RVM's defaults, chosen on validation classes (docs/method.md).
 _NOISE_SHARE = 0.16
@@ -41,9 +43,12 @@ class RVM(KernelStrategy):
         """A hard budget of distinct vectors."""
         tol: PositiveFloat = 1e-4
         backend: Literal["auto", "reference", "numba", "triton", "blocks"] = "auto"
+        max_iter: PositiveInt = field(default=10_000, kw_only=True)
+        """The most steps of one search."""
 
     shared: ClassVar[bool] = False
     regression = True
+    _start: rvm.Fit | None = None
     search_space: ClassVar[Mapping[str, Any]] = {
         "noise": {"loguniform": [0.01, 1.0]},
         "learn_noise": {"choice": [False, True]},
@@ -54,6 +59,11 @@ class RVM(KernelStrategy):
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
         return [{"price": price} for price in (0.0, 2.0, 5.0, 10.0)]
 
+    def starting_from(self, head: Head) -> Self:
+        warm = copy.copy(self)
+        warm._start = head.solution
+        return warm
+
     def solve(self, support: Support) -> KernelHead:
         design, budget = support.design, self.settings.max_vectors
         solve = partial(self._solve, targets=support.targets, price=self._price(support))
@@ -61,7 +71,9 @@ class RVM(KernelStrategy):
             # Separate heads cannot keep to a common budget, so they pick from a shared shortlist.
             shortlist = solve(design, shared=True, max_vectors=budget).kept[..., 0]
             solve, budget = partial(solve, forbid=~shortlist), None
-        return support.posterior_head(solve(design, shared=self.shared, max_vectors=budget))
+        start = self._start if budget else None
+        fit = solve(design, shared=self.shared, max_vectors=budget, start=start)
+        return replace(support.posterior_head(fit), solution=fit)
 
     def negative_log_evidence(self, design: Design, targets: Tensor) -> Tensor:
         """Lines 3 to 5 of Algorithm 1: minus Eq. 7 at the fitted alpha, per item and head.
@@ -146,7 +158,7 @@ class FixedPointRVM(KernelStrategy):
 
     @dataclass(frozen=True)
     class Settings(_Likelihood):
-        pass
+        max_iter: PositiveInt = field(default=1000, kw_only=True)
 
     regression = True
     search_space: ClassVar[Mapping[str, Any]] = {"noise": {"loguniform": [0.01, 1.0]}}
@@ -158,5 +170,6 @@ class FixedPointRVM(KernelStrategy):
             noise=self.settings.noise,
             learn_noise=self.settings.learn_noise,
             intercept=self.settings.intercept,
+            max_iter=self.settings.max_iter,
         )
         return support.posterior_head(fit)

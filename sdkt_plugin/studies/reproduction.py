@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.config.run_config import RunConfig, configure, configure_each
+from sdkt_plugin.config.resolve import configure, configure_each
+from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.config.scopes import not_overridden
 from sdkt_plugin.records.metrics import interval95
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.registry import methods as registered
@@ -109,7 +111,7 @@ def plan(
         size = min(full[methods[0]].image_size or _QUICK_IMAGE_SIZE, _QUICK_IMAGE_SIZE)
         budget = _QUICK | {"image_size": size}
         if "maml" in methods:
-            budget |= {k: v for k, v in _QUICK_MAML.items() if k.partition(".")[2] not in values}
+            budget |= not_overridden(_QUICK_MAML, values)
     if "tune" not in values:
         budget |= {f"{m}.tune": True for m in methods if registered.load(m).tuning_grid}
 

@@ -7,10 +7,10 @@ sweep resumes from its folder, and MLflow mirrors the folder, with no other stat
 import time
 from pathlib import Path
 
+from sdkt_plugin.config.sweep_spec import SweepSpec, load_spec, shipped_sweeps
+from sdkt_plugin.records.sweep_folder import SweepFolder
+from sdkt_plugin.reports.sweep_outcome import Outcome
 from sdkt_plugin.sweep import ray_setup
-from sdkt_plugin.sweep.folder import SweepFolder
-from sdkt_plugin.sweep.outcome import Outcome
-from sdkt_plugin.sweep.spec import SweepSpec, load_spec, shipped_sweeps
 from sdkt_plugin.tracking import Tracker
 
 __all__ = ["Outcome", "SweepFolder", "SweepSpec", "load_spec", "run_sweep", "shipped_sweeps"]

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -21,11 +22,14 @@ from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
 from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.config.sweep_spec import Asha
+from sdkt_plugin.records.conditions import Conditions
+from sdkt_plugin.records.result import merit
 from sdkt_plugin.sweep import ray_setup
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.coordinator import Coordinator
 from sdkt_plugin.sweep.resources import Node, Share
-from sdkt_plugin.sweep.worker import Job, Report, check_node, describe, work
+from sdkt_plugin.sweep.worker import Job, Needs, News, check_node, describe, work
 
 _ATTEMPTS_TO_START = 3
 _RETRIES_AFTER_A_LOST_PROCESS = 3
@@ -67,16 +71,14 @@ class Cluster:
             if node["Alive"]
         ]
 
-    def check(
-        self, nodes: Sequence[Node], configs: list[RunConfig], storage: Checkpoints, marker: str
-    ) -> None:
+    def check(self, nodes: Sequence[Node], needs: Needs, storage: Checkpoints, marker: str) -> None:
         """Raise as soon as one of the nodes turns out to lack a plugin, data or the storage."""
         # One call a process, so that its memory is freed once it has answered.
         task = ray.remote(num_cpus=0, max_calls=1)(check_node)
         pending = {}
         for node in nodes:
             there = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, False))
-            pending[there.remote(configs, storage, marker)] = node
+            pending[there.remote(needs, storage, marker)] = node
         while pending:
             (answer,), _ = ray.wait(list(pending))
             node = pending.pop(answer)
@@ -91,12 +93,12 @@ class Cluster:
 
     def tune(self, coordinator: Coordinator, share: Share) -> None:
         """Run the coordinator's jobs, each as a trial of Ray Tune."""
-        jobs = _Jobs(coordinator, share)
+        jobs, asha = _Jobs(coordinator, share), coordinator.space.spec.asha
         tuner = tune.Tuner(
             tune.with_resources(_trainable, {"cpu": share.cpus, "gpu": share.gpus}),
             tune_config=tune.TuneConfig(
                 search_alg=ConcurrencyLimiter(jobs, share.slots),
-                scheduler=_scheduler(coordinator),
+                scheduler=asha and _Leagues(asha, coordinator),
                 num_samples=-1,
                 reuse_actors=True,  # A new process takes longer to import torch than a small trial.
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -157,7 +159,7 @@ class _Relay(tune.Callback):
         return tune.Callback, ()
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        self._pass_on(trial, validate(Report, json.loads(result["report"]), "a trial's report"))
+        self._pass_on(trial, validate(News, json.loads(result["report"]), "a trial's report"))
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
         with self._deferring():
@@ -169,7 +171,7 @@ class _Relay(tune.Callback):
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
         error = f"its process was lost again and again\n\n{trial.get_error()}"
-        self._pass_on(trial, Report(error=error))
+        self._pass_on(trial, News(error=error))
         self.on_trial_complete(trial)
 
     def on_step_end(self, **info: Any) -> None:
@@ -181,7 +183,7 @@ class _Relay(tune.Callback):
             if not any(map(share.fitting, self._cluster.nodes())):
                 raise SdktError(f"no node with {share} is left; add one, and go on with --resume")
 
-    def _pass_on(self, trial: Any, report: Report) -> None:
+    def _pass_on(self, trial: Any, report: News) -> None:
         with self._deferring():
             self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], report)
 
@@ -189,42 +191,53 @@ class _Relay(tune.Callback):
 def _trainable(config: dict[str, str]) -> None:
     job = validate(Job, json.loads(config["job"]), "a job")
 
-    def report(news: Report) -> None:
-        standing = _standing(news.rows[-1], job.configs[0]) if news.rows else {}
+    def report(news: News) -> None:
+        standing = _standing(news.rows[-1], job.configs[0], news.transductive) if news.rows else {}
         tune.report({"report": json.dumps(asdict(news)), **standing})
 
     work(job, ray.get_runtime_context().get_node_id(), report)
 
 
-def _standing(row: dict[str, float], config: RunConfig) -> dict[str, float]:
+def _standing(row: dict[str, float], config: RunConfig, transductive: bool) -> dict[str, Any]:
     """What ASHA judges by. It is not asked about a trial whose training is already done."""
     if row["step"] >= config.steps:
         return {}
-    merit = row["val_accuracy"] if "val_accuracy" in row else -row["val_mse"]
-    return {"step": row["step"], "merit": merit}
+    league = repr(Conditions.asked_by(vars(config), "val", transductive))
+    return {"league": league, "step": row["step"], "merit": merit(row, prefix="val_")}
 
 
-def _scheduler(coordinator: Coordinator) -> Any:
-    asha, probes = coordinator.space.spec.asha, coordinator.space.probes
-    if asha is None:
-        return None
-    grace = asha.grace_steps or min(config.val_every for config in probes)
-    scheduler = ASHAScheduler(
-        time_attr="step",
-        metric="merit",
-        mode="max",
-        max_t=max(grace, *(config.steps for config in probes)),
-        grace_period=grace,
-        reduction_factor=asha.reduction_factor,
-        stop_last_trials=False,
-    )
-    for trial in coordinator.trials:  # A resumed sweep goes on with the standards that it had set.
-        if trial.ended:
-            earlier = SimpleNamespace(trial_id=trial.name)
-            scheduler.on_trial_add(None, earlier)
-            for row in trial.rows:
-                scheduler.on_trial_result(None, earlier, _standing(row, trial.configs[0]))
-    return scheduler
+class _Leagues(FIFOScheduler):
+    """One ASHA for each set of conditions, so that no trial is stopped for its harder task."""
+
+    def __init__(self, asha: Asha, coordinator: Coordinator) -> None:
+        super().__init__()
+        probes = coordinator.space.probes
+        grace = asha.grace_steps or min(config.val_every for config in probes)
+        self._leagues: dict[str, Any] = defaultdict(
+            lambda: ASHAScheduler(
+                time_attr="step",
+                metric="merit",
+                mode="max",
+                max_t=max(grace, *(config.steps for config in probes)),
+                grace_period=grace,
+                reduction_factor=asha.reduction_factor,
+                stop_last_trials=False,
+            )
+        )
+        for trial in coordinator.trials:  # A resumed sweep goes on with the standards it had set.
+            for row in trial.rows if trial.ended else ():
+                standing = _standing(row, trial.configs[0], trial.transductive)
+                self.on_trial_result(None, SimpleNamespace(trial_id=trial.name), standing)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "league" not in result:
+            return self.CONTINUE
+        league = self._leagues[result["league"]]
+        league.on_trial_add(tune_controller, trial)
+        return league.on_trial_result(tune_controller, trial, result)
+
+    def __reduce__(self) -> Any:
+        return FIFOScheduler, ()
 
 
 def _start(scratch: Path) -> None:

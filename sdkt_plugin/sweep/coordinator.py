@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sdkt_plugin.base.progress import notice
-from sdkt_plugin.reports.front import assignments
+from sdkt_plugin.config.files import format_assignments
+from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState
+from sdkt_plugin.records.trial import Status, Trial
+from sdkt_plugin.reports.sweep_outcome import front
 from sdkt_plugin.sweep.checkpoints import Checkpoints
-from sdkt_plugin.sweep.folder import SweepFolder, SweepState
-from sdkt_plugin.sweep.outcome import front
 from sdkt_plugin.sweep.resources import Share
 from sdkt_plugin.sweep.search import propose
 from sdkt_plugin.sweep.space import Space
-from sdkt_plugin.sweep.trial import Trial
-from sdkt_plugin.sweep.worker import Job, Report
-from sdkt_plugin.tracking.record import Status
+from sdkt_plugin.sweep.worker import Job, News
 
 
 class Coordinator:
@@ -62,25 +61,26 @@ class Coordinator:
         self._save(trial)
         return Job(trial.number, "val", *place)
 
-    def receive(self, job: Job, report: Report) -> None:
+    def receive(self, job: Job, news: News) -> None:
         trial = self.trials[job.number]
-        self.state.timing.train_seconds += report.train_seconds
-        self.state.timing.test_seconds += report.test_seconds
+        self.state.timing.train_seconds += news.train_seconds
+        self.state.timing.test_seconds += news.test_seconds
         if trial.tests if job.split == "test" else trial.ended:
             return  # Its node was lost just after its last report, and Ray ran it again.
         if job.split == "test":
-            if report.results or report.error:
-                self._end_test(trial, report)
+            if news.results or news.error:
+                self._end_test(trial, news)
             return
-        if report.placement:
-            trial.placements.append(report.placement)
-            trial.versions = report.versions
-        by_step = {row["step"]: row for row in (*trial.rows, *report.rows)}
+        if news.placement:
+            trial.placements.append(news.placement)
+            trial.versions = news.versions
+        trial.transductive |= news.transductive
+        by_step = {row["step"]: row for row in (*trial.rows, *news.rows)}
         trial.rows = [by_step[step] for step in sorted(by_step)]
-        if report.results:
-            trial.status, trial.validations = "finished", report.results
-        elif report.error:
-            trial.status, trial.error = "failed", report.error
+        if news.results:
+            trial.status, trial.validations = "finished", news.results
+        elif news.error:
+            trial.status, trial.error = "failed", news.error
         self._save(trial)
 
     def release(self, job: Job) -> None:
@@ -101,7 +101,7 @@ class Coordinator:
                 self._save(trial)
         if self.waiting or self.jobs_left():
             return "interrupted"
-        return "finished" if any(t.status == "finished" for t in self.trials) else "failed"
+        return "finished" if any(trial.tests for trial in front(self.trials)) else "failed"
 
     def _next_trial(self) -> Trial | None:
         for trial in self.trials:
@@ -119,8 +119,8 @@ class Coordinator:
         """The front, but for what has been tested, or tried in this process."""
         return [t for t in front(self.trials) if not t.tests and t.number not in self._tested]
 
-    def _end_test(self, trial: Trial, report: Report) -> None:
-        trial.tests, trial.error = report.results, report.error
+    def _end_test(self, trial: Trial, news: News) -> None:
+        trial.tests, trial.error = news.results, news.error
         for result, name in zip(trial.tests, trial.run_folders, strict=False):
             # The run folder of a point on the front is as complete as one of `sdkt run`.
             self.checkpoints.pull(name, self.folder.run_folder(name))
@@ -135,5 +135,5 @@ class Coordinator:
 
     def _announce(self, trial: Trial) -> None:
         done = sum(t.ended and t.number not in self._active for t in self.trials)
-        about = trial.reason or assignments(trial.point)
+        about = trial.reason or format_assignments(trial.point)
         notice(f"[{done}/{self.space.num_samples}] {trial.name} {trial.status}: {about}")

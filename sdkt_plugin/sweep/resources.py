@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.sweep.spec import Request
+from sdkt_plugin.config.sweep_spec import Request
 
 # Episodes are small, so that one trial leaves most of a GPU idle.
 _MAX_TRIALS_A_GPU = 4

@@ -8,22 +8,21 @@ from pathlib import Path
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice
-from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.config.sweep_spec import SweepSpec
 from sdkt_plugin.engine.runs import load_run
 from sdkt_plugin.records.run_folder import RunFolder, installed_versions
+from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState, claim_sweep, reopen
+from sdkt_plugin.records.trial import TRAINED
 from sdkt_plugin.reports.files import write_comparisons
+from sdkt_plugin.reports.sweep_outcome import Outcome
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.cluster import Cluster
 from sdkt_plugin.sweep.coordinator import Coordinator
-from sdkt_plugin.sweep.folder import SweepFolder, SweepState, claim, reopen
-from sdkt_plugin.sweep.mirror import live_mirror, sweep_record
-from sdkt_plugin.sweep.outcome import Outcome
 from sdkt_plugin.sweep.resources import Share, allot
 from sdkt_plugin.sweep.space import Space
-from sdkt_plugin.sweep.spec import SweepSpec
-from sdkt_plugin.sweep.trial import TRAINED
-from sdkt_plugin.sweep.worker import check_needs, distinct_needs
+from sdkt_plugin.sweep.worker import Needs, check_needs
 from sdkt_plugin.tracking import Tracker
+from sdkt_plugin.tracking.sweeps import live_mirror, sweep_record
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,22 @@ class Runner:
         self, spec: SweepSpec, out: Path, storage: str | None, resume: bool | SweepFolder
     ) -> Outcome:
         known = resume if isinstance(resume, SweepFolder) else None
-        trained = spec.run and load_run(known.path / TRAINED if known else spec.run)
+        trained = load_run(known.path / TRAINED if known else spec.run) if spec.run else None
         space = Space(spec, trained.config if trained else None)
+        needs = Needs.of(space.probes, trained)
         if self.address is None:
-            check_needs(_needs(space))
-        with reopen(known) if known else claim(out, spec, bool(resume)) as folder:
+            check_needs(needs)
+        with reopen(known) if known else claim_sweep(out, spec, bool(resume)) as folder:
             state = _current_state(folder, spec, storage)
             space.spec = state.spec
             coordinator = Coordinator(space, folder, state)
             if coordinator.jobs_left():
-                self._conduct(coordinator, trained.folder if trained else None)
+                self._conduct(coordinator, needs, trained.folder if trained else None)
             else:
                 self._conclude(coordinator, slots=0)
             return Outcome.read(folder)
 
-    def _settle(self, cluster: Cluster, coordinator: Coordinator) -> Share:
+    def _settle(self, cluster: Cluster, coordinator: Coordinator, needs: Needs) -> Share:
         """What each trial gets, once it is certain that the nodes can run it."""
         space, nodes = coordinator.space, cluster.nodes()
         devices = {config.device for config in space.probes}
@@ -60,13 +60,13 @@ class Runner:
         with coordinator.checkpoints.marked() as marker:
             if self.address:
                 usable = list(filter(share.fitting, nodes))
-                cluster.check(usable, _needs(space), coordinator.checkpoints, marker)
+                cluster.check(usable, needs, coordinator.checkpoints, marker)
         return share
 
-    def _conduct(self, coordinator: Coordinator, trained: RunFolder | None) -> None:
+    def _conduct(self, coordinator: Coordinator, needs: Needs, trained: RunFolder | None) -> None:
         folder, state = coordinator.folder, coordinator.state
         with ExitStack() as after_ray, Cluster.open(self.address) as cluster:
-            share = self._settle(cluster, coordinator)
+            share = self._settle(cluster, coordinator, needs)
             if trained:
                 _adopt(trained, coordinator)
             state.status = "running"
@@ -76,7 +76,7 @@ class Runner:
                 f"{folder.path}: {coordinator.space.num_samples} trials, {share.slots} at a time, "
                 f"each with {share}"
             )
-            with live_mirror(self.tracker, folder, state) as send, coordinator.observed(send):
+            with live_mirror(self.tracker.send, folder, state) as send, coordinator.observed(send):
                 cluster.tune(coordinator, share)
 
     def _conclude(self, coordinator: Coordinator, slots: int) -> None:
@@ -87,8 +87,8 @@ class Runner:
         outcome = Outcome.read(folder)
         if state.status == "interrupted":
             notice(f"Interrupted. To go on: sdkt sweep {folder.path} --resume")
-        elif state.status == "finished":
-            write_comparisons(folder.comparison_path, outcome.comparisons())
+        elif comparisons := outcome.comparisons():
+            write_comparisons(folder.comparison_path, comparisons)
         self.tracker.send(sweep_record(outcome))
         if slots:  # Timed last, so that the time counts the plots and the tracking too.
             seconds = time.monotonic() - self.started
@@ -96,11 +96,6 @@ class Runner:
             state.timing.slot_seconds += seconds * slots
             folder.save_state(state)
             self.tracker.send(sweep_record(Outcome(folder, state, trials=[])), insist=False)
-
-
-def _needs(space: Space) -> list[RunConfig]:
-    """A sweep of a trained run has no need of the training classes."""
-    return distinct_needs(replace(c, steps=0) if space.spec.run else c for c in space.probes)
 
 
 def _current_state(folder: SweepFolder, spec: SweepSpec, storage: str | None) -> SweepState:

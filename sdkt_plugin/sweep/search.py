@@ -11,10 +11,9 @@ from optuna.trial import TrialState
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import fingerprint
-from sdkt_plugin.reports.front import tradeoff
+from sdkt_plugin.records.trial import TRAINED, Trial, trial_name
 from sdkt_plugin.sweep.axis import Axis
 from sdkt_plugin.sweep.space import Cell, Space
-from sdkt_plugin.sweep.trial import TRAINED, Trial, trial_name
 
 _DRAWS_BEFORE_GIVING_UP = 50
 _RANDOM_TRIALS_AN_AXIS = 2
@@ -92,7 +91,7 @@ def _as_optuna(trial: Trial, cell: Cell, distributions: Any, budget: int | None)
     }
     state, values = TrialState.PRUNED, None
     if result := trial.validation:
-        merit, vectors = tradeoff(result)
+        merit, vectors = result.merit, result.vectors
         state, values = TrialState.COMPLETE, [merit, vectors]
         if budget:
             values = [merit if vectors <= budget else _OVER_BUDGET - vectors]

@@ -6,16 +6,16 @@ from itertools import chain, product, zip_longest
 from typing import Any
 
 from sdkt_plugin import registry
-from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.base.settings import field_names
-from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig, configure, reconfigure
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.config.resolve import UNKNOWN_KEY, configure, reconfigure
+from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig
+from sdkt_plugin.config.scopes import Scope, refuse_unknown, scopes_of
+from sdkt_plugin.config.sweep_spec import SweepSpec, located
 from sdkt_plugin.sweep.axis import Axis
-from sdkt_plugin.sweep.spec import SweepSpec, located
 
 _DEFAULT_SAMPLES = 16
 # These always take turns: a search among them would only find the easiest task.
 _PROTOCOL_KEYS = ("dataset", "ways", "shots", "queries")
-_BLOCKS = ("settings", "strategy_settings")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Space:
         self.probes: list[RunConfig] = []
         with located(spec.name):
             branches = list(self._branches())
-            self._check_keys(branches)
+            scopes = [scope for branch in branches for scope in branch.scopes]
+            for block in ("config", "space"):
+                refuse_unknown(getattr(spec, block), scopes, f"{block}.{{key}} {UNKNOWN_KEY}")
             of_each = [self._cells(branch) for branch in branches]
         # Interleaved, so that even a few trials reach every method.
         self.cells: list[Cell] = list(filter(None, chain.from_iterable(zip_longest(*of_each))))
@@ -84,18 +86,6 @@ class Space:
         for method, strategy in product(*choices):
             yield _Branch(method, strategy, trains=self._trained is None)
 
-    def _check_keys(self, branches: list["_Branch"]) -> None:
-        known = {key for branch in branches for key in branch.targets}
-        owners = " or ".join(dict.fromkeys(name for branch in branches for name in branch.owners))
-        for block in ("config", "space"):
-            for key in getattr(self.spec, block):
-                if key not in known:
-                    near = [name for name in known if ("." in name) == ("." in key)]
-                    raise SdktError(
-                        f"{block}.{key} is not a key of the run config, nor a setting of "
-                        f"{owners}; {suggest(key, near)}"
-                    )
-
     def _cells(self, branch: "_Branch") -> list[Cell]:
         spec, parts = self.spec, {"method": branch.method, "strategy": branch.strategy}
         keys = branch.effective([key for key in (*spec.config, *spec.space) if key not in parts])
@@ -132,46 +122,25 @@ class Space:
 
 
 class _Branch:
-    """One method under one strategy, and the keys that reach them.
-
-    Attributes:
-        targets: for each way to write a key, the places in the config that it sets.
-    """
+    """One method under one strategy, and the scopes that keys can reach there."""
 
     def __init__(self, method: str, strategy: str | None, trains: bool) -> None:
         self.method, self.strategy = method, strategy
-        self.targets: dict[str, set[tuple[str, str]]] = {}
-        self.owners: dict[str, Any] = {}
-        self._add("", [name for name in field_names(RunConfig) if name not in _BLOCKS], method)
-        # A trained method's settings play no part in a test under another strategy.
-        if trains or not strategy:
-            self.owners[method] = kind = registry.methods.load(method)
-            self._add("settings", field_names(kind.Settings), method, "settings")
-        if strategy:
-            self.owners[strategy] = kind = registry.strategies.load(strategy)
-            self._add(_BLOCKS[1], field_names(kind.Settings), strategy, _BLOCKS[1])
+        self.tested = Scope.tested(method, strategy)
+        self.scopes = scopes_of(method, strategy) if trains else [Scope(method), self.tested]
 
     def effective(self, keys: list[str]) -> list[str]:
-        """The keys that reach this branch, but for bare ones that `owner.key` overrules."""
-        scoped = {place for key in keys if "." in key for place in self.targets.get(key, ())}
-        return [
-            key
-            for key in keys
-            if key in self.targets and ("." in key or self.targets[key] - scoped)
-        ]
+        """The keys that reach this branch, but for those that a stronger one overrules."""
+        deciding = {key for scope in self.scopes for key in scope.deciding(keys).values()}
+        return [key for key in keys if key in deciding]
 
     def default_space(self, besides: list[str]) -> dict[str, Any]:
         """The space that the tested part declares, but for what the keys `besides` set."""
-        owner = self.strategy or self.method
-        taken = {place for key in besides for place in self.targets[key]}
-        declared = {f"{owner}.{key}": axis for key, axis in self.owners[owner].search_space.items()}
-        return {k: axis for k, axis in declared.items() if not self.targets.get(k, set()) & taken}
+        owner = self.tested.owner
+        taken = {n for s in self.scopes if s.owner == owner for n in s.deciding(besides)}
+        declared = self.tested.kind.search_space.items()
+        return {self.tested.own_key(name): axis for name, axis in declared if name not in taken}
 
     def value(self, config: RunConfig, key: str) -> Any:
-        block, name = max(self.targets[key])
-        return getattr(config, block)[name] if block else getattr(config, name)
-
-    def _add(self, block: str, names: list[str], *scopes: str) -> None:
-        for name in names:
-            for key in (name, *(f"{scope}.{name}" for scope in scopes)):
-                self.targets.setdefault(key, set()).add((block, name))
+        scope = next(scope for scope in reversed(self.scopes) if key in scope.keys)
+        return scope.values_in(config)[scope.keys[key]]

@@ -17,7 +17,7 @@ CHECK_NAMES = tuple(CHECKS)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     """One check's outcome. `detail` is what it showed, why it failed, or why it is exempt."""
 
     check: str
@@ -27,7 +27,7 @@ class Verdict:
 
 def check_method(
     method: str | type[Method], checks: Sequence[str] = CHECK_NAMES, /, **settings: Any
-) -> list[Verdict]:
+) -> list[CheckResult]:
     """Check a registered method, or a class that is not registered yet."""
     kind = registry.methods.load(method) if isinstance(method, str) else method
     kernel = getattr(validate(kind.Settings, settings, kind.__name__), "kernel", None)
@@ -41,7 +41,9 @@ def check_method(
     subject = Subject(kind, settings)
     with torch.random.fork_rng(devices=[]):
         return [
-            Verdict(name, "exempt", exemptions[name]) if name in exemptions else _run(name, subject)
+            CheckResult(name, "exempt", exemptions[name])
+            if name in exemptions
+            else _run(name, subject)
             for name in checks
         ]
 
@@ -49,18 +51,18 @@ def check_method(
 def assert_conforms(method: str | type[Method], /, *checks: str, **settings: Any) -> None:
     """Raise an `AssertionError` that lists the failures of these checks, or of all."""
     __tracebackhide__ = True
-    verdicts = check_method(method, checks or CHECK_NAMES, **settings)
-    if failed := [f"{v.check}: {v.detail}" for v in verdicts if v.status == "failed"]:
+    results = check_method(method, checks or CHECK_NAMES, **settings)
+    if failed := [f"{r.check}: {r.detail}" for r in results if r.status == "failed"]:
         raise AssertionError("\n".join(failed))
 
 
-def _run(name: str, subject: Subject) -> Verdict:
+def _run(name: str, subject: Subject) -> CheckResult:
     try:
         CHECKS[name](subject)
     except NotApplicable as reason:
-        return Verdict(name, "exempt", str(reason))
+        return CheckResult(name, "exempt", str(reason))
     except Failure as failure:
-        return Verdict(name, "failed", str(failure))
+        return CheckResult(name, "failed", str(failure))
     except Exception as error:  # A method under check may raise anything; the others still run.
-        return Verdict(name, "failed", f"it raised {type(error).__name__}: {error}")
-    return Verdict(name, "passed", CHECKS[name].__doc__ or "")
+        return CheckResult(name, "failed", f"it raised {type(error).__name__}: {error}")
+    return CheckResult(name, "passed", CHECKS[name].__doc__ or "")

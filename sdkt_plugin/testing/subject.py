@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from sdkt_plugin.api.dataset import ClassSplit, Protocol
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.conv4 import Conv4
+from sdkt_plugin.data.dataset import ClassSplit, Protocol
 from sdkt_plugin.data.digits import Digits
 
 PROTOCOL = Protocol(ways=3, shots=5, queries=3)

@@ -6,9 +6,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.config.files import format_assignments
+from sdkt_plugin.config.scopes import name_of
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.reports.files import write_comparisons
-from sdkt_plugin.reports.front import Comparison, Entry, assignments, compare
+from sdkt_plugin.reports.front import Comparison, Entry, compare
 from sdkt_plugin.tracking.record import SETTINGS_TAG, config_params
 from sdkt_plugin.tracking.tracker import connected
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from sdkt_plugin.tracking.store import Logged
 
 # Keys that are in a comparison's title, or that say where a run ran rather than what it was.
-_UNTOLD = ("dataset", "ways", "shots", "queries", "data_root", "device")
+_UNTOLD = ("dataset", "ways", "shots", "queries", "backbone", "data_root", "device")
 
 
 def compare_experiment(location: "Location", parent: str | None = None) -> list[Comparison]:
@@ -71,7 +73,7 @@ def _entries(runs: Sequence["Logged"], parents: dict[str, str]) -> list[Entry]:
         name = f"{parents[run.parent]}/{run.name}" if run.parent in parents else run.name
         for _, result in sorted(run.results.items(), reverse=True):  # Validation before test.
             own = {k: v for k, v in _values(result).items() if (result.label, k) in varied}
-            entries.append(Entry(name, result, run.tags.get(SETTINGS_TAG, assignments(own))))
+            entries.append(Entry(name, result, run.tags.get(SETTINGS_TAG, format_assignments(own))))
     return entries
 
 
@@ -86,6 +88,4 @@ def _varied(results: Sequence[Result]) -> set[tuple[str, str]]:
 
 def _values(result: Result) -> dict[str, object]:
     params = config_params(result.config).items()
-    return {
-        key.rpartition(".")[2]: value for key, value in params if key not in _UNTOLD
-    } | result.tuned
+    return {name_of(key): value for key, value in params if key not in _UNTOLD} | result.tuned

@@ -1,19 +1,20 @@
 """What one MLflow run should hold, described without MLflow."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.config.run_config import is_pretrained
+from sdkt_plugin.config.scopes import flatten
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder
+from sdkt_plugin.records.trial import Status
 
-Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
 SETTINGS_TAG, FRONT_TAG = "sdkt.settings", "sdkt.front"
 
-# Fields of a result that say what was tested. Its other numbers say how well that went.
-_DESCRIPTIVE = ("split", "ways", "shots", "queries", "seed", "episodes", "transductive")
 # Larger weights are those of a pretrained backbone, which every run would copy again.
 _MAX_WEIGHTS_BYTES = 64 * 2**20
 
@@ -53,7 +54,7 @@ def result_record(result: Result, artifacts: Sequence[Path] = ()) -> Record:
         name=f"{result.label} on {Path(result.dataset).name}",
         params=config_params(result.config) | result_params(result),
         tags={"sdkt.run_dir": result.run_dir},
-        metrics=result_metrics(result),
+        metrics=result.measures(),
         results=[result],
         files=artifacts,
     )
@@ -62,7 +63,7 @@ def result_record(result: Result, artifacts: Sequence[Path] = ()) -> Record:
         return record
     files = [folder.config_path, folder.versions_path, folder.history_path]
     files += filter(Path.exists, [folder.figure_path(result)])
-    if result.config == folder.config().to_dict() and is_small(folder.weights_path):
+    if folder.is_own(result) and is_small(folder.weights_path):
         files.append(folder.weights_path)
     return replace(
         record,
@@ -78,29 +79,30 @@ def group_record(name: str, results: Sequence[Result], artifacts: Sequence[Path]
     return Record(key, name, files=artifacts, children=list(map(result_record, results)))
 
 
+def fit_record(model: Path, summary: Mapping[str, Any], settings: Mapping[str, Any]) -> Record:
+    """The cross-validation of a classifier of images, from `Fitted.summary`. It names no image."""
+    metrics = {"support_vectors": len(summary["kept"]), "temperature": summary["temperature"]}
+    metrics["support_size"] = sum(summary["classes"].values())
+    for prefix, scores in (("", summary["sparse"]), ("gp_", summary["gp"])):
+        metrics |= {prefix + n: scores[n] for n in ("accuracy", "balanced_accuracy") if scores}
+    params = {"backbone": summary["encoder"], "ways": len(summary["classes"]), **settings}
+    tags = {"sdkt.model": str(model.absolute())}
+    return Record(uuid.uuid4().hex, f"fit of {model.name}", "finished", params, tags, metrics)
+
+
 def config_params(config: Mapping[str, Any]) -> dict[str, Any]:
     """A run config with `settings.noise` and the like in place of its nested mappings."""
-    params: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            params |= {f"{key}.{name}": inner for name, inner in value.items()}
-        else:
-            params[key] = value
+    params = flatten(config)
+    if not is_pretrained(str(params.get("backbone"))):
+        params.pop("finetune", None)
     return params
 
 
 def result_params(result: Result) -> dict[str, Any]:
     """What a test found out about itself, beyond its config."""
     found = {"split": result.split, "transductive": result.transductive, "tuned": result.tuned}
-    return config_params(found | {"solver": result.strategy, "backend": result.backend})
-
-
-def result_metrics(result: Result, prefix: str = "") -> dict[str, float]:
-    return {
-        prefix + name: float(value)
-        for name, value in vars(result).items()
-        if isinstance(value, int | float) and name not in _DESCRIPTIVE
-    }
+    found |= {"solver": result.strategy, "backend": result.backend}
+    return flatten(found | {"trained_on": result.trained_on})
 
 
 def version_tags(versions: Mapping[str, str]) -> dict[str, str]:

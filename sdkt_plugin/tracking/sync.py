@@ -7,9 +7,10 @@ from pathlib import Path
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.records.run_folder import RunFolder
-from sdkt_plugin.sweep import Outcome, SweepFolder
-from sdkt_plugin.sweep.mirror import sweep_record
+from sdkt_plugin.records.sweep_folder import SweepFolder
+from sdkt_plugin.reports.sweep_outcome import Outcome
 from sdkt_plugin.tracking.record import Record, result_record
+from sdkt_plugin.tracking.sweeps import sweep_record
 from sdkt_plugin.tracking.tracker import connected, locate
 
 

@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.records.result import Result
+from sdkt_plugin.records.run_folder import RunFolder
+from sdkt_plugin.records.sweep_folder import SweepFolder
+from sdkt_plugin.reports.sweep_outcome import Outcome
 from sdkt_plugin.tracking.record import Record, group_record, result_record
+from sdkt_plugin.tracking.sweeps import with_files
 
 if TYPE_CHECKING:
     from sdkt_plugin.tracking.location import Location
@@ -25,7 +29,7 @@ class Tracker:
         >>> Tracker.open(None, Path("runs")).log_result(run(configure(), "runs"))
     """
 
-    def __init__(self, location: "Location | None", out: Path) -> None:
+    def __init__(self, location: "Location | None", out: Path | None) -> None:
         self.location, self._out = location, out
         self._store: Store | None = None
         self._failed_at: float | None = None
@@ -60,6 +64,14 @@ class Tracker:
         if self.location:
             self.send(group_record(name, results, artifacts))
 
+    def log_files(self, run_dir: Path, files: Sequence[Path]) -> None:
+        """Add files to the MLflow run of a folder: its trial's, its own test's, or its first's."""
+        run = RunFolder(run_dir)
+        if self.location and (sweep := SweepFolder(run.path.parent)).exists():
+            self.send(with_files(Outcome.read(sweep), run.path.name, files))
+        elif result := run.own_result(split=None) or next(iter(run.results()), None):
+            self.log_result(result, files)
+
     def send(self, record: Record, *, insist: bool = True) -> None:
         """Send a record. Without `insist`, a store that has just failed is left in peace."""
         failed_at = self._failed_at
@@ -79,10 +91,9 @@ class Tracker:
             yield
         except Exception as error:  # Stores and their plugins raise anything at all.
             if self._failed_at is None:
-                message = (
-                    f"cannot log to MLflow at {self.location} ({cause(error)}); nothing is lost: "
-                    f"send it later with sdkt sync {self._out}"
-                )
+                message = f"cannot log to MLflow at {self.location} ({cause(error)})"
+                if self._out:
+                    message += f"; nothing is lost: send it later with sdkt sync {self._out}"
                 warnings.warn(message, SdktWarning, stacklevel=4)
             self._store, self._failed_at = None, time.monotonic()
 

@@ -59,7 +59,11 @@ def test_every_method_trains_on_the_other_backbones(name, backbone, tasks):
 def test_regression_fits_sinusoids_with_honest_intervals(name, tmp_path):
     steps = 40 if name == "maml" else 300
     result = run(configure(method=name, dataset="sinusoid", steps=steps, episodes=40), tmp_path)
-    assert result.mse < (3 if name == "maml" else 0.05)
+    if name == "maml":  # Slow to train: it must do far better than with no meta-training.
+        untrained = run(configure(method=name, dataset="sinusoid", steps=0, episodes=40), tmp_path)
+        assert result.mse < min(0.6 * untrained.mse, 3)
+    else:
+        assert result.mse < 0.05
     assert 0.88 < result.coverage95 <= 1
     assert "accuracy" not in result.summary()
     assert load_run(result.run_dir).folder.figure_path(result).read_bytes()[1:4] == b"PNG"

@@ -59,4 +59,10 @@ def model(fitted, tmp_path_factory):
 @pytest.fixture
 def fit(sdkt, trained_run):
     """`sdkt fit` into the file `model`, with the trained run as its encoder."""
-    return lambda *words: sdkt("fit", "--out", "model", "--backbone", trained_run, *words)
+
+    def call(*words):
+        usual = {"--out": "model", "--backbone": trained_run}
+        flags = [word for pair in usual.items() if pair[0] not in words for word in pair]
+        return sdkt("fit", *flags, "--no-tracking", *words)
+
+    return call

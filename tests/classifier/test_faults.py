@@ -3,11 +3,12 @@
 import errno
 import multiprocessing
 import os
-import random
 import resource
 import signal
+import sys
 import tempfile
-import time
+from dataclasses import replace
+from itertools import count, groupby
 from pathlib import Path
 
 import pytest
@@ -28,10 +29,21 @@ def start_fit(labelled, trained_run, fitted, tmp_path, monkeypatch):
     """Start `sdkt fit` in another process, which first calls `prepare`."""
     monkeypatch.chdir(tmp_path)
 
-    def start(*words, prepare=lambda: None):
+    def start(*words, out="model", prepare=lambda: None):
         def work():
             prepare()
-            main(["fit", str(labelled), "--out", "model", "--encoder", str(trained_run), *words])
+            main(
+                [
+                    "fit",
+                    str(labelled),
+                    "--out",
+                    out,
+                    "--encoder",
+                    str(trained_run),
+                    "--no-tracking",
+                    *words,
+                ]
+            )
 
         process = forked.Process(target=work, daemon=True)
         process.start()
@@ -94,18 +106,31 @@ def test_a_kill_halfway_through_writing_leaves_the_old_model(start_fit, model):
     assert Path("model").read_bytes() == model.read_bytes()
 
 
-def test_a_kill_at_any_moment_leaves_a_whole_model(start_fit):
-    started = time.monotonic()
-    start_fit("--set", "max_vectors=3").join()
-    duration, moments = time.monotonic() - started, random.Random(0)
-    for _ in range(6):
-        process = start_fit("--overwrite", "--set", "max_vectors=4")
-        process.join(moments.uniform(0.3, 1.1) * duration)
-        process.kill()
+def test_a_kill_at_any_line_of_saving_leaves_a_whole_model(fitted, model, tmp_path):
+    path, renamed = tmp_path / "model", replace(fitted.classifier, classes=["a", "b", "c"])
+
+    def save_until(last_line):
+        lines = count()
+
+        def trace(frame, event, _):
+            if event == "line" and next(lines) == last_line:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return trace if frame.f_code.co_name in ("write_tensors", "atomic_path") else None
+
+        sys.settrace(trace)
+        save_classifier(renamed, path, overwrite=True)
+
+    survivors = []
+    for last_line in count():
+        path.write_bytes(model.read_bytes())
+        process = forked.Process(target=save_until, args=(last_line,))
+        process.start()
         process.join()
-        assert len(load_classifier("model").kept) in (3, 4)
-    start_fit("--overwrite", "--set", "max_vectors=5").join()
-    assert len(load_classifier("model").kept) == 5
+        if process.exitcode != -signal.SIGKILL:
+            break
+        survivors.append(load_classifier(path).classes[0])
+    assert process.exitcode == 0
+    assert [name for name, _ in groupby(survivors)] == ["eight", "a"]
 
 
 def test_a_full_disk_is_named_and_leaves_the_old_model(start_fit, model, capfd):
@@ -129,7 +154,7 @@ def test_a_read_only_folder_is_refused_before_the_work(start_fit, capfd):
 
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o555)
-        process = start_fit("--out", f"{folder}/new/model", prepare=lose_privileges)
+        process = start_fit(out=f"{folder}/new/model", prepare=lose_privileges)
         process.join()
     assert process.exitcode == 2
     assert f"cannot write {folder}/new/model: Permission denied" in capfd.readouterr().err

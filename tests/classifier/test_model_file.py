@@ -142,7 +142,7 @@ def test_any_classifier_comes_back_as_it_was_saved(
 ):
     encoder, generator = fitted.classifier.encoder, torch.Generator().manual_seed(seed)
     labels = torch.arange(20) % len(classes)
-    width = encoder.method.backbone.out_features
+    width = encoder.network.backbone.out_features
     features = torch.randn(20, width, generator=generator) + 5 * torch.eye(width)[labels]
     strategy = sparse_strategy(labels, {"centre": centre, "max_vectors": budget})
     head = fit_balanced(strategy, encoder.kernel, features, labels)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sdkt_plugin import registry
+from sdkt_plugin.records.run_folder import RunFolder
 
 RESULT_KEYS = {
     *("method", "strategy", "backend", "backbone", "dataset", "split", "ways", "shots", "seed"),
@@ -36,13 +37,55 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
     assert shared["support_vectors_per_head"] == shared["support_vectors"]
     logged = mlflow_runs(tmp_path / "runs" / "mlflow.db")
     assert sorted(r.data.metrics["nll"] for r in logged) == sorted(r["nll"] for r in results)
+    assert sparse["config"]["finetune"] is None
+    assert not any("finetune" in run.data.params for run in logged)
+
+
+def test_the_repeat_of_a_run_killed_while_it_logged_only_finishes_the_logging(
+    sdkt, quick_flags, tmp_path, monkeypatch
+):
+    from sdkt_plugin.tracking.store import Store
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    command, store = (
+        ["run", "--method", "protonet", *quick_flags, "--json"],
+        tmp_path / "runs/mlflow.db",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "_upload", killed)
+        assert sdkt(*command).status == 130
+    assert [run.info.status for run in mlflow_runs(store)] == ["RUNNING"]
+    (stored,) = tmp_path.glob("runs/*/results/*.json")
+    (finished,) = sdkt(*command).json["results"]
+    assert finished["id"][:8] in stored.name
+    assert [run.info.status for run in mlflow_runs(store)] == ["FINISHED"]
+    assert (
+        sdkt(*command, "--no-tracking").json["results"][0]["run_dir"] == f"{finished['run_dir']}-2"
+    )
+
+
+def test_fits_that_are_cut_short_are_counted_and_warned_of_once(sdkt, quick_flags):
+    command = ["run", "--method", "sparse-dkt", *quick_flags, "--no-tracking", "--json"]
+    finished = sdkt(*command, "--set", "max_iter=3")
+    (result,) = finished.json["results"]
+    (warning,) = [line for line in finished.err.splitlines() if line.startswith("warning")]
+    assert "raise max_iter" in warning
+    assert result["unconverged"] > 0.9
+    assert "RVM fits did not converge" in result["notes"][-1]
+    assert all(
+        row["train_unconverged"] > 0.9 for row in RunFolder(result["run_dir"]).history()["rows"]
+    )
+    whole = sdkt("eval", result["run_dir"], "--set", "max_iter=10000", "--no-tracking", "--json")
+    assert (whole.json["results"][0]["unconverged"], whole.err) == (0, "")
 
 
 def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
     text = "\ufeffmethod: [protonet]\r\nsteps: 0\r\nprotonet: {shots: 2}\r\n"
     text += "ways: 3\r\nepisodes: 9\r\nlr: 1e-2\r\n"
     (tmp_path / "run.yaml").write_bytes(text.encode())
-    flags = ["--shots", 3, "--ways", 3, "--set", "ways=2", "--no-tracking"]
+    flags = ["--shots", 3, "--shots", 3, "--ways", 3, "--set", "ways=2", "--no-tracking"]
     finished = sdkt("run", "--config", "run.yaml", *flags)
     assert "digits, 2-way 3-shot, conv4, 9 test episodes" in finished.out
     assert [line.split()[-2:] for line in finished.out.splitlines() if "±" in line] == [["-", "-"]]
@@ -81,6 +124,8 @@ def test_flags_override_the_config_file_and_set_overrides_both(sdkt, tmp_path):
         ("check dkt --set method=x", "no setting 'method'"),
         ("run --dataset sinusoid --shots 9000 --strategy gp", "whole kernel matrix"),
         ("rnu", "run"),
+        ("run --steps 1 --steps 2", "--steps takes one value"),
+        ("data prepare digits --data-root a --data-root b", "--data-root takes one value"),
     ],
 )
 def test_a_mistake_gets_status_2_and_one_line_before_any_training(sdkt, arguments, cause, tmp_path):
@@ -94,6 +139,7 @@ def test_a_mistake_gets_status_2_and_one_line_before_any_training(sdkt, argument
         ("eval --set steps=9", "steps is fixed"),
         ("eval --set query_weight=3", "query_weight is fixed"),
         ("eval --strategy gp --set price=1", "gp has no setting 'price'"),
+        ("eval --shots 1 --shots=50", "--shots takes one value"),
         ("eval --dataset sinusoid", "regression"),
         ("frontier --strategy gp --set price=1", "setting 'price'"),
         ("frontier --set noise=-1", "noise=-1"),
@@ -151,6 +197,16 @@ def test_help_imports_nothing_heavy():
         "main(['--help'])"
     )
     assert python(code).stdout.endswith("set()\n")
+
+
+def test_the_estimators_load_neither_the_engine_nor_what_reports():
+    code = "import sys, sdkt_plugin.estimators; print(*sys.modules)"
+    ours = [
+        name.split(".") for name in python(code).stdout.split() if name.startswith("sdkt_plugin.")
+    ]
+    layers = {parts[1] for parts in ours}
+    assert "rvm" in layers
+    assert not layers & {"engine", "reports", "records", "tracking", "config", "data", "explain"}
 
 
 def test_digits_needs_no_mlflow_ray_or_torchmeta_and_compiles_nothing_twice(trained_run, tmp_path):

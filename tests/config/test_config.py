@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sdkt_plugin import Method, SdktError, SdktWarning, configure, registry
 from sdkt_plugin.config.files import parse_assignments, read_yaml
-from sdkt_plugin.config.run_config import configure_each, reconfigure
+from sdkt_plugin.config.resolve import configure_each, reconfigure
 
 positive = st.floats(1e-9, 1e9)
 values = st.fixed_dictionaries(

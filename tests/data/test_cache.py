@@ -4,9 +4,9 @@ import time
 import pytest
 import torch
 
-from sdkt_plugin.api.dataset import ClassSplit
 from sdkt_plugin.base.errors import SdktWarning
 from sdkt_plugin.data.cache import cached_split
+from sdkt_plugin.data.dataset import ClassSplit
 
 ITEMS = torch.arange(240, dtype=torch.uint8).view(4, 3, 4, 5)
 

@@ -11,9 +11,12 @@ import pytest
 import torch
 
 from sdkt_plugin import DivergedError, Protocol, SdktError, configure, evaluate, load_run, run
+from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.data.digits import Digits
-from sdkt_plugin.engine.experiment import Experiment, open_tester
-from sdkt_plugin.records.run_folder import RunFolder, claim
+from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.engine.experiment import Experiment
+from sdkt_plugin.engine.training import CHECKPOINT
+from sdkt_plugin.records.run_folder import RunFolder, claim_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -73,7 +76,7 @@ def test_tuning_and_calibration_never_see_the_test_classes(run_dir):
 
 
 def test_each_image_is_embedded_once_however_many_tests_follow(run_dir):
-    tester, embedded = open_tester(run_dir, {"episodes": 300}), []
+    tester, embedded = Tester.open(run_dir, {"episodes": 300}), []
     tester.run.method.backbone.register_forward_hook(lambda _, x, y: embedded.append(len(y)))
     for strategy in ("gp", "rvm", "k-medoids"):
         tester.test({"strategy": strategy})
@@ -135,7 +138,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(quick, quick_
 
 def test_two_runs_at_once_and_a_later_one_each_get_their_own_folder(quick, quick_flags, tmp_path):
     config = configure(quick)
-    with claim(tmp_path, config) as busy:
+    with claim_run(tmp_path, config) as busy:
         other = start(tmp_path, [*quick_flags, "--method", "sparse-dkt"])
         Experiment(config).train(busy)
         assert other.communicate()[0].count(f"{busy.path}-2") == 1
@@ -204,11 +207,22 @@ def test_a_finished_run_of_format_1_opens_and_gives_its_result(tmp_path):
     assert evaluate(stored.path).nll == pytest.approx(stored.own_result().nll, abs=0.01)
 
 
-def test_an_interrupted_run_of_format_1_resumes(tmp_path):
-    stored = RunFolder(shutil.copytree(FIXTURES / "interrupted-run-v1", tmp_path / "run"))
-    steps = []
-    Experiment(stored.config()).train(stored, lambda row: steps.append(row["step"]))
-    assert steps == [30]
-    torch.testing.assert_close(
-        weights(stored.path), weights(FIXTURES / "run-v1"), atol=5e-3, rtol=0
+def test_an_interrupted_run_of_format_1_is_found_under_its_old_name_and_resumes(tmp_path):
+    stored = json.loads((FIXTURES / "interrupted-run-v1" / "config.json").read_text())["config"]
+    old = tmp_path / f"digits-{stored['method']}-{fingerprint(stored)[:8]}"
+    shutil.copytree(FIXTURES / "interrupted-run-v1", old)
+    checkpoint, _ = CHECKPOINT.read_tensors(old / "checkpoint.safetensors")
+    assert run(configure(stored), tmp_path).run_dir == str(old)
+    assert [row["step"] for row in RunFolder(old).history()["rows"]] == [15, 30]
+    # It ends where the release did: what is left is small beside the way that it had to go.
+    goal, reached = weights(FIXTURES / "run-v1"), weights(old)
+    to_go, left = (
+        sum(
+            float((state[prefix + name] - t).double().square().sum())
+            for name, t in goal.items()
+            if "weight" in name
+        )
+        for state, prefix in ((checkpoint, "current/"), (reached, ""))
     )
+    assert left < 0.01 * to_go
+    assert run(configure(stored), tmp_path).run_dir != str(old)

@@ -1,5 +1,6 @@
 """The package in examples/plugin, installed by pip and used with no change to this project."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -7,6 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import sdkt_plugin
+from sdkt_plugin.testing import CHECK_NAMES
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 SWEEP = """
@@ -38,11 +42,17 @@ def command(bench, line):
     return bench.start("-m", "sdkt_plugin", *line.split(), "--json").json()
 
 
-def test_its_method_has_at_most_30_lines_and_conforms(bench):
-    assert len((EXAMPLE / "sdkt_example" / "method.py").read_text().splitlines()) <= 30
-    assert {check["status"] for check in command(bench, "check mean-cosine")["checks"]} == {
-        "passed"
-    }
+def test_its_method_is_30_lines_on_public_names_alone_and_passes_every_check(bench):
+    source = (EXAMPLE / "sdkt_example" / "method.py").read_text()
+    imports = [node for node in ast.parse(source).body if isinstance(node, ast.ImportFrom)]
+    (ours,) = [
+        node for node in imports if node.module.split(".")[0] not in ("torch", "dataclasses")
+    ]
+    assert len(source.splitlines()) <= 30
+    assert ours.module == "sdkt_plugin"
+    assert {name.name for name in ours.names} <= set(sdkt_plugin.__all__)
+    checks = command(bench, "check mean-cosine")["checks"]
+    assert [(c["check"], c["status"]) for c in checks] == [(name, "passed") for name in CHECK_NAMES]
 
 
 def test_its_three_parts_are_listed(bench):

@@ -1,11 +1,13 @@
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
 from sdkt_plugin import SdktError
+from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.records.sweep_folder import SweepState, claim_sweep
 from sdkt_plugin.sweep import Outcome, SweepFolder, SweepSpec
-from sdkt_plugin.sweep.folder import SweepState, claim
 
 STORED = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
 
@@ -39,12 +41,28 @@ def test_resuming_a_finished_sweep_only_prints_it(tmp_path, sdkt):
 
 def test_sweeps_never_share_a_folder_and_the_last_one_is_resumed(tmp_path):
     spec = SweepSpec("a/b")
-    with claim(tmp_path, spec, resume=False) as first, claim(tmp_path, spec, False) as second:
+    with (
+        claim_sweep(tmp_path, spec, resume=False) as first,
+        claim_sweep(tmp_path, spec, False) as second,
+    ):
         assert first.path != second.path
         for folder in (first, second):
             folder.save_state(SweepState(spec))
-        with pytest.raises(SdktError, match="is still running"), claim(tmp_path, spec, True):
+        with pytest.raises(SdktError, match="is still running"), claim_sweep(tmp_path, spec, True):
             pass
-    with claim(tmp_path, spec, resume=True) as resumed, claim(tmp_path, spec, False) as third:
+    with (
+        claim_sweep(tmp_path, spec, resume=True) as resumed,
+        claim_sweep(tmp_path, spec, False) as third,
+    ):
         assert resumed.path == second.path
         assert not third.exists()
+
+
+def test_a_sweep_is_found_under_the_name_that_the_first_release_gave_it(tmp_path):
+    spec = SweepFolder(STORED).state().spec
+    released = fingerprint(asdict(replace(spec, num_samples=None)))
+    old = shutil.copytree(STORED, tmp_path / f"sweep-kernel_noise-{released[:8]}")
+    with claim_sweep(tmp_path, spec, resume=True) as found:
+        assert found.path == old
+    with claim_sweep(tmp_path, replace(spec, search="grid"), resume=True) as other:
+        assert not other.exists()

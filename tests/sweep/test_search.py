@@ -3,8 +3,8 @@ from statistics import mean, median
 
 import pytest
 
+from sdkt_plugin.records.trial import mean_result
 from sdkt_plugin.sweep.search import propose
-from sdkt_plugin.sweep.trial import mean_result
 
 PRICE = "num_samples: 40\nspace: {price: {uniform: [0, 10]}, noise: {loguniform: [0.001, 10]}}\n"
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from sdkt_plugin.reports.files import write_comparisons
 from sdkt_plugin.reports.front import Entry, compare
+from sdkt_plugin.reports.result_table import titled_groups
 from sdkt_plugin.reports.table import as_csv, as_latex, as_markdown
 from sdkt_plugin.tracking import Tracker
 
@@ -49,11 +50,28 @@ def test_in_regression_the_front_has_the_lowest_errors(make_result):
         {"config": {"ways": 7}, "ways": 5},
         {"split": "val"},
         {"transductive": True},
+        {"config": {"backbone": "hf:facebook/dinov2-small"}},
+        {"config": {"steps": 0}},
+        {"trained_on": "cub"},
+        {"data_digest": "0123456789"},
     ],
 )
 def test_datasets_and_protocols_never_share_a_front(make_result, other):
     entries = [Entry("good", make_result(0.9, 5)), Entry("poor", make_result(0.5, 50, **other))]
     assert [comparison.front for comparison in compare(entries)] == [entries[:1], entries[1:]]
+
+
+def test_a_title_names_the_encoder_where_it_is_not_the_obvious_one(make_result):
+    def titles(*results):
+        fronts = [comparison.title for comparison in compare(Entry("", r) for r in results)]
+        return [title.rpartition(", ")[2] for title in fronts], list(titled_groups(results))
+
+    own, pretrained = make_result(0.9, 5), make_result(0.9, 5, {"backbone": "timm:a", "steps": 0})
+    assert titles(own)[0] == ["test split"]
+    encoders, tables = titles(own, pretrained)
+    assert encoders == ["conv4 trained on digits", "timm:a pretrained"]
+    assert tables == [f"digits, 5-way 5-shot, {each}, 600 test episodes" for each in encoders]
+    assert titles(make_result(0.9, 5, trained_on="cub"))[0] == ["conv4 trained on cub"]
 
 
 def test_names_stay_text_in_every_format(make_result, tmp_path):
@@ -69,7 +87,7 @@ def test_names_stay_text_in_every_format(make_result, tmp_path):
     assert [part.content for part in parts].count(AWKWARD) == 2
 
     (line,) = [line for line in as_latex(comparisons).splitlines() if "90.00" in line]
-    assert re.split(r" & ", line)[2] == (
+    assert re.split(r" & ", line)[2].strip() == (
         r"=1+1 \textbar{} {*}a{*}\_b\_ {[}c](d) \textless{}e\textgreater{} `f` "
         r"\$\textbackslash{}g\textasciicircum{}\{h\}\$ 5\% \& \#\textasciitilde{}"
     )

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from sdkt_plugin.api.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.data.cache import cached_split, file_stamp
+from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.data.images import to_square
 from sdkt_plugin.data.own.labelled import (
     LabelledImage,

@@ -16,12 +16,12 @@ import h5py
 import numpy as np
 from torch import Generator, Tensor
 
-from sdkt_plugin.api.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.progress import notice, track
 from sdkt_plugin.base.storage import Format, atomic_path, default_data_root, write_text
 from sdkt_plugin.data.augment import augment_photographs
 from sdkt_plugin.data.cache import cached_split, file_stamp, sole_writer
+from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.published.download import Download
 from sdkt_plugin.data.published.sources import SourceFile, read_sources

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import ImageOps
 
-from sdkt_plugin.api.dataset import ClassSplit, SplitName
+from sdkt_plugin.data.dataset import ClassSplit, SplitName
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.images import crop_square, has_image_suffix
 from sdkt_plugin.data.published.benchmark import Benchmark, Classes, ImagesByClass, require_classes

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from sdkt_plugin.base.settings import field_names
 from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.config.files import format_assignments
 from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.records.result import Result
-from sdkt_plugin.reports.front import assignments
-from sdkt_plugin.tracking.record import Status, result_metrics
+
+Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
 
 TRAINED = "trained"
 """The folder, within a sweep's, that holds its copy of a trained run."""
@@ -27,6 +28,7 @@ class Trial:
         configs, run_folders, validations, tests: one for each seed. Only the front is tested.
         rows: the training history of the first seed.
         placements: the host, Ray node, GPUs and threads of each attempt.
+        transductive: whether its method is, once its training has said so.
     """
 
     number: int
@@ -41,6 +43,7 @@ class Trial:
     error: str | None = None
     placements: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    transductive: bool = False
 
     @property
     def name(self) -> str:
@@ -53,7 +56,9 @@ class Trial:
     @property
     def settings(self) -> str:
         """The point, but for what a result's label tells."""
-        return assignments({k: v for k, v in self.point.items() if k not in ("method", "strategy")})
+        return format_assignments(
+            {k: v for k, v in self.point.items() if k not in ("method", "strategy")}
+        )
 
     @property
     def reason(self) -> str | None:
@@ -97,7 +102,7 @@ def mean_result(results: Sequence[Result]) -> Result:
     """The mean over seeds. Its intervals are those of a mean of independent estimates."""
     if len(results) == 1:
         return results[0]
-    measured = list(map(result_metrics, results))
+    measured = [result.measures() for result in results]
     means: dict[str, Any] = {}
     for name in measured[0].keys() - {"classes", "support_size"}:
         values = [metrics[name] for metrics in measured]

@@ -7,22 +7,22 @@ from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from sdkt_plugin.sweep.folder import SweepFolder, SweepState
-from sdkt_plugin.sweep.outcome import Outcome, front
-from sdkt_plugin.sweep.trial import TRAINED, Trial
-from sdkt_plugin.tracking import Tracker
+from sdkt_plugin.config.scopes import flatten
+from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState
+from sdkt_plugin.records.trial import TRAINED, Trial
+from sdkt_plugin.reports.sweep_outcome import Outcome, front
 from sdkt_plugin.tracking.record import (
     FRONT_TAG,
     SETTINGS_TAG,
     Record,
     config_params,
     is_small,
-    result_metrics,
     result_params,
     version_tags,
 )
 
 _MAX_ERROR_LENGTH = 1000
+_BLOCKS = ("config", "space", "asha")
 
 
 def sweep_record(outcome: Outcome) -> Record:
@@ -38,9 +38,18 @@ def sweep_record(outcome: Outcome) -> Record:
     )
 
 
+def with_files(outcome: Outcome, run_folder: str, files: Sequence[Path]) -> Record:
+    """The sweep with more files for the trial of a run folder, or for itself if trials share it."""
+    whole = sweep_record(outcome)
+    for child, trial in zip(whole.children, outcome.trials, strict=True):
+        if run_folder in trial.run_folders and run_folder != TRAINED:
+            return replace(whole, children=[replace(child, files=[*child.files, *files])])
+    return replace(whole, files=[*whole.files, *files], children=[])
+
+
 @contextmanager
 def live_mirror(
-    tracker: Tracker, folder: SweepFolder, state: SweepState
+    send_record: Callable[..., None], folder: SweepFolder, state: SweepState
 ) -> Iterator[Callable[[Trial], None]]:
     """Yield a function that sends a trial's news from a thread, so that no trial waits for it."""
     parent = _parent(folder, state)
@@ -49,14 +58,14 @@ def live_mirror(
     def send(number: int) -> None:
         if trial := latest.pop(number, None):  # Else a task before this one sent newer news.
             child = _child(folder, state, trial, on_front=bool(trial.tests))
-            tracker.send(replace(parent, children=[child]), insist=False)
+            send_record(replace(parent, children=[child]), insist=False)
 
     def changed(trial: Trial) -> None:
         latest[trial.number] = deepcopy(trial)
         thread.submit(send, trial.number)
 
     thread = ThreadPoolExecutor(1)
-    thread.submit(tracker.send, parent, insist=False)
+    thread.submit(send_record, parent, insist=False)
     try:
         yield changed
     finally:
@@ -67,7 +76,13 @@ def _parent(folder: SweepFolder, state: SweepState) -> Record:
     # MLflow's params never change, so they leave out what a resumed sweep may change.
     spec = {k: v for k, v in asdict(state.spec).items() if k not in ("num_samples", "resources")}
     tags = {"sdkt.sweep_dir": str(folder.path), **version_tags(state.versions)}
-    return Record(state.id, state.spec.name, state.status, config_params(spec), tags)
+    return Record(
+        state.id,
+        state.spec.name,
+        state.status,
+        flatten(spec, lambda key, _: key not in _BLOCKS),
+        tags,
+    )
 
 
 def _child(folder: SweepFolder, state: SweepState, trial: Trial, on_front: bool) -> Record:
@@ -80,10 +95,10 @@ def _child(folder: SweepFolder, state: SweepState, trial: Trial, on_front: bool)
     }
     if trial.reason:
         tags["sdkt.error"] = trial.reason[:_MAX_ERROR_LENGTH]
-    metrics = result_metrics(test, prefix="test_") if test else {}
+    metrics = test.measures(prefix="test_") if test else {}
     if validation:
         params |= result_params(validation)
-        metrics |= result_metrics(validation)
+        metrics |= validation.measures()
         tags["sdkt.run_dir"] = validation.run_dir
     files = [folder.trial_path(trial)] if trial.ended else []
     if test:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState
+from sdkt_plugin.records.trial import Trial
 from sdkt_plugin.reports.front import Comparison, Entry, compare
-from sdkt_plugin.sweep.folder import SweepFolder, SweepState
-from sdkt_plugin.sweep.trial import Trial
 
 
 @dataclass(frozen=True)

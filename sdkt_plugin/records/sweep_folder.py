@@ -3,24 +3,23 @@
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 
-from filelock import Timeout
-
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.folders import claim, in_numbered_order, locked, numbered
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
 from sdkt_plugin.base.storage import Format
+from sdkt_plugin.config.sweep_spec import SweepSpec
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder
-from sdkt_plugin.sweep.spec import SweepSpec
-from sdkt_plugin.sweep.trial import Trial
-from sdkt_plugin.tracking.record import Status
+from sdkt_plugin.records.trial import Status, Trial
 
 SWEEP = Format("sdkt-sweep", 1)
-TRIAL = Format("sdkt-trial", 1)
+TRIAL = Format("sdkt-trial", 2)
 
 
 @dataclass
@@ -87,48 +86,40 @@ class SweepFolder:
     def run_folder(self, name: str) -> RunFolder:
         return RunFolder(self.path / name)
 
-    @contextmanager
-    def locked(self) -> Iterator[bool]:
+    def locked(self) -> AbstractContextManager[bool]:
         """Try to keep other processes out, and yield whether that succeeded."""
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(RunFolder(self.path).locked(wait=False))
-                free = True
-            except Timeout:
-                free = False
-            yield free
+        return locked(self.path, wait=False)
 
     def _located(self, result: Result, name: str) -> Result:
         """The folder may have moved since, or the run may have been fetched into it."""
-        here = self.path / name
-        return replace(result, run_dir=str(here)) if here.is_dir() else result
+        here = self.run_folder(name)
+        return here.located(result) if here.config_path.exists() else result
 
 
 @contextmanager
-def claim(out: Path, spec: SweepSpec, resume: bool) -> Iterator[SweepFolder]:
+def claim_sweep(out: Path, spec: SweepSpec, resume: bool) -> Iterator[SweepFolder]:
     """Lock a new folder under `out`, or with `resume` the last one of this sweep."""
-    label = re.sub(r"[^\w-]+", "_", spec.name[:40])
-    stem = f"sweep-{label}-{spec.fingerprint()[:8]}"
-    taken = [
-        int(found[1] or 1)
-        for path in out.glob(f"{stem}*/sweep.json")
-        if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", path.parent.name))
-    ]
-    if resume and not taken:
+    label = "sweep-" + re.sub(r"[^\w-]+", "_", spec.name[:40])
+    stem = f"{label}-{spec.fingerprint()[:8]}"
+
+    def is_older_match(path: Path) -> bool:
+        # Another release may have given the same sweep another name.
+        with suppress(SdktError):
+            return SweepFolder(path).state().spec.fingerprint() == spec.fingerprint()
+        return False
+
+    begun = in_numbered_order(path.parent for path in out.glob(f"{label}-*/sweep.json"))
+    own = [path for path in begun if re.fullmatch(rf"{stem}(-[2-9]|-[1-9]\d+)?", path.name)]
+    if resume and (earlier := own or list(filter(is_older_match, begun))):
+        with reopen(SweepFolder(earlier[-1])) as folder:
+            yield folder
+        return
+    if resume:
         notice(f"{out} holds no sweep with these settings to resume; starting one")
-    resume = resume and bool(taken)
-    attempt = max(taken, default=0) + (not resume)
-    while True:
-        folder = SweepFolder(out / (stem if attempt == 1 else f"{stem}-{attempt}"))
-        if resume:
-            with reopen(folder):
-                yield folder
-            return
-        with folder.locked() as free:
-            if free and not folder.exists():
-                yield folder
-                return
-        attempt += 1
+    # After the last one, even if an earlier number is free, so that the last stays the newest.
+    later = dropwhile(lambda path: bool(own) and path != own[-1], numbered(out / stem))
+    with claim(later, lambda path: not SweepFolder(path).exists()) as path:
+        yield SweepFolder(path)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,9 +11,17 @@ from pydantic import Field
 
 from sdkt_plugin import registry
 from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.base.settings import NonNegativeFloat, NonNegativeInt, PositiveInt, validate
+from sdkt_plugin.base.settings import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    as_plain_data,
+    validate,
+    without_defaults,
+)
 from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.config.files import read_yaml
+from sdkt_plugin.config.scopes import flatten, not_overridden, owner_of
 
 
 @dataclass(frozen=True)
@@ -54,22 +62,21 @@ class SweepSpec:
     resources: Request = Request()
 
     def fingerprint(self) -> str:
-        """Of all that must stay the same when a sweep is resumed."""
-        return fingerprint(asdict(replace(self, num_samples=None, resources=Request())))
+        """Of all that must stay the same when a sweep is resumed. Defaults do not count."""
+        values = as_plain_data(replace(self, num_samples=None, resources=Request()))
+        values["asha"] = self.asha and without_defaults(values["asha"], Asha())
+        return fingerprint(without_defaults(values, SweepSpec("")))
 
     def pinned(self, values: Mapping[str, Any]) -> "SweepSpec":
         """This sweep with some keys fixed, and no longer searched. `method` may be a list."""
-        values, config, space = _flatten(values), dict(self.config), dict(self.space)
-        for key in [*config, *space]:
-            scope, _, name = key.rpartition(".")
-            others = [
-                scope in group and scope not in _listed(values[part])
-                for part, group in (("method", registry.methods), ("strategy", registry.strategies))
-                if part in values
-            ]
-            if key in values or name in values or any(others):
-                config.pop(key, None)
-                space.pop(key, None)
+        values, others = flatten(values), set()
+        for part, group in (("method", registry.methods), ("strategy", registry.strategies)):
+            if part in values:
+                others |= set(group.names()) - set(map(str, _listed(values[part])))
+        config, space = (
+            {k: v for k, v in not_overridden(block, values).items() if owner_of(k) not in others}
+            for block in (self.config, self.space)
+        )
         if "method" in values:
             space["method"] = {"grid": _listed(values.pop("method"))}
         seeds = [] if "seed" in values else self.seeds
@@ -122,8 +129,8 @@ def parse_spec(values: Mapping[str, Any]) -> SweepSpec:
         values["seeds"] = list(range(values["seeds"]))
     if "run" in values:
         values["run"] = str(Path(str(values["run"])).expanduser().absolute())
-    values["config"] = _flatten(values.get("config") or {})
-    values["space"] = _flatten(values.get("space") or {}, axes=True)
+    values["config"] = flatten(values.get("config") or {})
+    values["space"] = flatten(values.get("space") or {}, _is_axis)
     spec = validate(SweepSpec, _text_keys(values) | {"name": str(values["name"])}, "a sweep")
     for key in spec.config.keys() & spec.space.keys():
         raise SdktError(f"{key} is in both config and space; keep one")
@@ -145,18 +152,10 @@ def located(place: str) -> Iterator[None]:
         raise SdktError(f"{place}: {error}") from error
 
 
-def _flatten(values: Mapping[str, Any], axes: bool = False) -> dict[str, Any]:
-    """`{"dkt": {"noise": X}}` becomes `{"dkt.noise": X}`. With `axes`, X is a mapping too."""
-    flat: dict[str, Any] = {}
-    for key, value in _text_keys(values).items():
-        is_scope = key in registry.methods or key in registry.strategies or key.endswith("settings")
-        if isinstance(value, Mapping) and (
-            is_scope or not axes or any(isinstance(inner, Mapping) for inner in value.values())
-        ):
-            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
-        else:
-            flat[key] = value
-    return flat
+def _is_axis(key: str, mapping: Mapping[str, Any]) -> bool:
+    """Whether a mapping in `space` is one like `{grid: [...]}`, and not the keys of an owner."""
+    is_owner = key in registry.methods or key in registry.strategies or key.endswith("settings")
+    return not (is_owner or any(isinstance(inner, Mapping) for inner in mapping.values()))
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,107 @@
+"""Which value reaches which setting. This is the only module that reads `owner.key`.
+
+`noise` reaches every method and strategy that has it, and `dkt.noise` one, where it outranks the
+bare key. Weakest is `settings.noise`, which is how a stored config spells it.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sdkt_plugin import registry
+from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.settings import field_names
+from sdkt_plugin.config.run_config import RUN_KEYS, RunConfig
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The settings of one method or strategy, or the run keys of one method.
+
+    Attributes:
+        block: the field of the run config that holds them; empty for the run keys.
+        kind: the class that declares them; None for the run keys.
+    """
+
+    owner: str
+    block: str = ""
+    kind: Any = None
+
+    @classmethod
+    def of_method(cls, name: str) -> "Scope":
+        return cls(name, "settings", registry.methods.load(name))
+
+    @classmethod
+    def of_strategy(cls, name: str) -> "Scope":
+        return cls(name, "strategy_settings", registry.strategies.load(name))
+
+    @classmethod
+    def tested(cls, method: str, strategy: str | None) -> "Scope":
+        """The settings that decide a test: under another strategy, none of the method's do."""
+        return cls.of_strategy(str(strategy)) if strategy else cls.of_method(method)
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return field_names(self.kind.Settings) if self.kind else RUN_KEYS
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        """The name behind each way to write one, from the weakest way to the strongest."""
+        prefixes = [f"{self.block}."] * bool(self.block) + ["", f"{self.owner}."]
+        return {prefix + name: name for prefix in prefixes for name in self.names}
+
+    def own_key(self, name: str) -> str:
+        return f"{self.owner}.{name}"
+
+    def deciding(self, keys: Collection[str]) -> dict[str, str]:
+        """For each name that some of `keys` reach, the strongest of them."""
+        return {name: key for key, name in self.keys.items() if key in keys}
+
+    def pick(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[key] for name, key in self.deciding(values).items()}
+
+    def values_in(self, config: RunConfig) -> Mapping[str, Any]:
+        return getattr(config, self.block) if self.block else vars(config)
+
+
+def scopes_of(method: str, strategy: str | None) -> list[Scope]:
+    """The run keys, the method's settings and, if there is one, the strategy's."""
+    scopes = [Scope(method), Scope.of_method(method)]
+    return [*scopes, Scope.of_strategy(str(strategy))] if strategy else scopes
+
+
+def refuse_unknown(keys: Iterable[str], scopes: Sequence[Scope], complaint: str) -> None:
+    """Refuse a key that reaches no scope. `complaint` may name the `{key}` and the `{owners}`."""
+    known = {key for scope in scopes for key in scope.keys}
+    for key in keys:
+        if key not in known:
+            owners = " or ".join(dict.fromkeys(scope.owner for scope in scopes if scope.kind))
+            near = [name for name in known if ("." in name) == ("." in key)]
+            raise SdktError(f"{complaint.format(key=key, owners=owners)}; {suggest(key, near)}")
+
+
+def owner_of(key: str) -> str:
+    return key.rpartition(".")[0]
+
+
+def name_of(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def not_overridden(earlier: Mapping[str, Any], later: Collection[str]) -> dict[str, Any]:
+    """A later `noise` replaces an earlier `dkt.noise` too, which would otherwise outrank it."""
+    return {k: v for k, v in earlier.items() if k not in later and name_of(k) not in later}
+
+
+def flatten(
+    values: Mapping[Any, Any], is_value: Callable[[str, Any], bool] = lambda key, mapping: False
+) -> dict[str, Any]:
+    """`{"dkt": {"noise": 1}}` as `{"dkt.noise": 1}`, but for the mappings that `is_value` picks."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and not is_value(str(key), value):
+            flat |= {f"{key}.{name}": inner for name, inner in flatten(value, is_value).items()}
+        else:
+            flat[str(key)] = value
+    return flat

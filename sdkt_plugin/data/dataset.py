@@ -1,0 +1,140 @@
+"""Labelled items in a tensor, as a split."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
+from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import tensor_fingerprint
+from sdkt_plugin.data.samplers import BalancedSampler
+
+__all__ = ["ClassSplit", "Dataset", "Protocol", "Split", "SplitName"]
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSplit(Split):
+    """Labelled items held in one tensor.
+
+    Attributes:
+        items: uint8 images `(items, channels, height, width)`, or float inputs `(items, ...)`.
+        labels: `(items,)`, each an index into `class_names`.
+    """
+
+    name: str
+    items: Tensor
+    labels: Tensor
+    class_names: Sequence[str]
+
+    @cached_property
+    def sampler(self) -> BalancedSampler:
+        return BalancedSampler(self.labels.numpy(), len(self.class_names))
+
+    @property
+    def members(self) -> list[np.ndarray]:
+        """The positions of each class's items."""
+        return self.sampler.members
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return self.sampler.class_sizes
+
+    def usable_classes(self, protocol: Protocol) -> np.ndarray:
+        """The classes with enough items for the protocol."""
+        return self.sampler.usable_classes(protocol)
+
+    def describe_small_classes(self, protocol: Protocol) -> str:
+        """Name the classes that are too small, with their sizes; empty if all fit."""
+        needed = protocol.shots + protocol.queries
+        small = np.flatnonzero(self.class_sizes < needed)
+        if not len(small):
+            return ""
+        named = ", ".join(f"{self.class_names[c]!r} has {self.class_sizes[c]}" for c in small[:8])
+        more = f" and {len(small) - 8} more" if len(small) > 8 else ""
+        return (
+            f"{len(small)} of {len(self.class_names)} {self.name} classes have fewer than the "
+            f"{needed} items that {protocol.shots} shots and {protocol.queries} queries need "
+            f"({named}{more})"
+        )
+
+    def require(self, protocol: Protocol) -> np.ndarray:
+        """The usable classes, or an error if they are fewer than the ways."""
+        usable = self.usable_classes(protocol)
+        if len(usable) >= protocol.ways:
+            return usable
+        prefix = "train_" if self.name == "train" else ""
+        if len(self.class_names) < protocol.ways:
+            raise SdktError(
+                f"{protocol.ways} ways need more classes than the {len(self.class_names)} of the "
+                f"{self.name} split; lower {prefix}ways"
+            )
+        raise SdktError(
+            f"{self.describe_small_classes(protocol)}, which leaves too few for {protocol.ways} "
+            f"ways; lower {prefix}shots or {prefix}queries"
+        )
+
+    def inputs(self, index: Tensor) -> Tensor:
+        """The items at `index`, of any shape, as a network takes them."""
+        items = self.items.index_select(0, index.flatten().to(self.items.device))
+        items = items.float().div_(255) if items.dtype == torch.uint8 else items.float()
+        return items.unflatten(0, index.shape)
+
+    def with_items(self, items: Tensor) -> "ClassSplit":
+        """The same episodes over other items."""
+        return replace(self, items=items)
+
+    def draw(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The positions and labels `(tasks, items)` of each episode, support items first."""
+        self.require(protocol)
+        return self.sampler.draw(protocol, (self.random_state(seed, n) for n in numbers))
+
+    def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
+        index, labels = self.draw(protocol, seed, numbers)
+        size = protocol.ways * protocol.shots
+        support, query = index[:, :size], index[:, size:]
+        return Episode(
+            support_x=self.inputs(support),
+            support_y=labels[:, :size],
+            query_x=self.inputs(query),
+            query_y=labels[:, size:],
+            ways=protocol.ways,
+            support_class=self.labels[support],
+            query_class=self.labels[query],
+            support_index=support,
+            query_index=query,
+        )
+
+    def check_protocol(self, protocol: Protocol) -> list[str]:
+        self.require(protocol)
+        small = self.describe_small_classes(protocol)
+        return [f"{small}; they are left out"] if small else []
+
+    def count_classes(self, protocol: Protocol | None = None) -> int:
+        return len(self.usable_classes(protocol) if protocol else self.class_names)
+
+    def name_of_class(self, number: int) -> str:
+        return self.class_names[number]
+
+    def draw_outsiders(
+        self, protocol: Protocol, seed: int, numbers: Sequence[int]
+    ) -> Tensor | None:
+        if np.count_nonzero(self.class_sizes) <= protocol.ways:
+            return None
+        # Another seed than the episode's own, whose first draws chose its classes.
+        chance = ((self.random_state(seed, n), self.random_state(seed + 2**32, n)) for n in numbers)
+        index = [self.sampler.outsiders(protocol, *each) for each in chance]
+        return self.inputs(torch.from_numpy(np.stack(index)))
+
+    def with_encoder(self, encode: Callable[[Tensor], Tensor], cache_key: Any = None) -> Split:
+        from sdkt_plugin.data.features import FeatureSplit
+
+        return FeatureSplit(self, encode, cache_key)
+
+    def content_digest(self) -> str:
+        return tensor_fingerprint({"items": self.items, "labels": self.labels})

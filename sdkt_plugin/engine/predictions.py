@@ -1,0 +1,177 @@
+"""Adapting to numbered episodes of a split, and pooling what the heads predict."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.api.calibration import Calibration
+from sdkt_plugin.api.dataset import Protocol, Split
+from sdkt_plugin.api.episode import Episode, send
+from sdkt_plugin.api.head import Head, Prediction
+from sdkt_plugin.api.method import FeatureMethod, Method
+from sdkt_plugin.api.uneven import fit_own_classes
+from sdkt_plugin.base.device import batch_values
+from sdkt_plugin.base.modes import evaluating
+from sdkt_plugin.base.progress import progress_bar
+from sdkt_plugin.records import metrics
+from sdkt_plugin.rvm.convergence import tally
+
+# A batch holds inputs and one kernel matrix for each head, in float64 and in several copies.
+_BYTES_A_VALUE = 32
+# Fine-tuning keeps every activation, which is many times the size of the inputs.
+_ACTIVATIONS_PER_INPUT = 200
+
+
+@dataclass
+class Predictions:
+    """What the heads of many episodes said, a batch at a time, on the CPU.
+
+    Attributes:
+        contrasts: predictions for the queries and for as many outsiders, if those were asked for.
+        distinct, per_head: the support items that each task reads in all, and by one head.
+        unconverged: the share of the RVM fits that were cut short.
+    """
+
+    batches: list[Prediction] = field(default_factory=list)
+    targets: list[Tensor] = field(default_factory=list)
+    contrasts: list[tuple[Prediction, Prediction]] = field(default_factory=list)
+    distinct: list[Tensor] = field(default_factory=list)
+    per_head: list[Tensor] = field(default_factory=list)
+    backends: set[str] = field(default_factory=set)
+    unconverged: float | None = None
+
+    def add(self, head: Head, episode: Episode, outsiders: Tensor | None, together: bool) -> None:
+        """With `together`, as a transductive head needs, outsiders hide among the queries."""
+
+        def predict(query: Tensor) -> Prediction:
+            return head.predict(query).map(lambda values: values.double().cpu())
+
+        self.batches.append(predict(episode.query_x))
+        self.targets.append(episode.query_y.cpu())
+        if outsiders is not None and together:
+            mixed, size = predict(torch.cat([episode.query_x, outsiders], 1)), outsiders.shape[1]
+            self.contrasts.append(
+                (mixed.map(lambda v: v[:, :-size]), mixed.map(lambda v: v[:, -size:]))
+            )
+        elif outsiders is not None:
+            self.contrasts.append((self.batches[-1], predict(outsiders)))
+        if head.kept is not None:
+            self.distinct.append(head.kept.any(2).sum(1).double().cpu())
+            self.per_head.append(head.kept.sum(1).double().mean(1).cpu())
+        self.backends |= {head.backend} if head.backend else set()
+
+    def fit_calibration(self) -> Calibration:
+        joined = Prediction.join(self.batches)
+        return Calibration.fit(joined.scores, joined.variance, torch.cat(self.targets))
+
+    def metrics(self, calibration: Calibration | None = None) -> dict[str, Any]:
+        """The metrics under `calibration`, or else under the best temperature for these."""
+        joined, targets = Prediction.join(self.batches), torch.cat(self.targets)
+        found = {
+            "support_vectors": _mean(self.distinct),
+            "support_vectors_per_head": _mean(self.per_head),
+            "unconverged": self.unconverged,
+            "backend": "+".join(sorted(self.backends)) or None,
+        }
+        if targets.is_floating_point():
+            return metrics.regression(joined.scores, joined.variance, targets) | found
+        calibration = calibration or self.fit_calibration()
+        joined = replace(joined, calibration=calibration)
+        found = metrics.classification(joined.log_probabilities, targets) | found
+        if self.contrasts:
+            inside, outside = (
+                _doubts(replace(Prediction.join(side), calibration=calibration))
+                for side in zip(*self.contrasts, strict=True)
+            )
+            found |= {name: metrics.auroc(inside[name], outside[name]) for name in inside}
+        return found
+
+
+class Evaluator:
+    """Tests on one split. It remembers features, so its methods must share one frozen encoder.
+
+    Args:
+        warm: let each fit go on from the last one that differed from it in `max_vectors` alone.
+    """
+
+    def __init__(self, split: Split, device: torch.device, warm: bool = False) -> None:
+        self.split, self.device, self._warm = split, device, warm
+        self._features: Split | None = None
+        self._heads: dict[str, Head] = {}
+
+    def __call__(
+        self, method: Method, protocol: Protocol, seed: int, episodes: int, outsiders: bool = False
+    ) -> Predictions:
+        split, found = self.inputs_of(method), Predictions()
+        bar = progress_bar(f"Episodes of {split.name}", episodes)
+        with evaluating(method), tally() as fits, bar as advance:
+            for numbers in self._batches(method, split, protocol, seed, episodes):
+                parts = split.episodes(protocol, seed, numbers).to(self.device).even_parts()
+                others = split.draw_outsiders(protocol, seed, numbers) if outsiders else None
+                strangers = () if others is None else send(others, self.device).chunk(len(parts))
+                for part, (episode, stranger) in enumerate(zip_longest(parts, strangers)):
+                    head = self._adapt(method, episode, (protocol, seed, numbers, part))
+                    found.add(head, episode, stranger, method.transductive)
+                advance(len(numbers))
+        found.unconverged = fits.share
+        return found
+
+    def inputs_of(self, method: Method) -> Split:
+        """The split whose episodes `fit` takes: for a `FeatureMethod` their features, if it can."""
+        if not isinstance(method, FeatureMethod):
+            return self.split
+        if self._features is None:
+            device = self.device
+            self._features = self.split.with_encoder(
+                lambda x: method.encode(send(x, device)[None])[0]
+            )
+        return self.split if self._features is None else self._features
+
+    def fit(self, method: Method, support: Tensor, targets: Tensor) -> Head:
+        """The head of a support set from `inputs_of(method)`."""
+        fit: Callable[[Tensor, Tensor], Head] = method.adapt
+        if isinstance(method, FeatureMethod) and self._features is not None:
+            fit = method.fit
+        with evaluating(method):
+            return fit_own_classes(fit, support, targets)
+
+    def _adapt(self, method: Method, episode: Episode, place: Any) -> Head:
+        if not self._warm or not getattr(method.settings, "max_vectors", None):
+            return self.fit(method, episode.support_x, episode.support_y)
+        key = repr((place, replace(method.settings, max_vectors=None)))
+        if key in self._heads:
+            method = method.starting_from(self._heads[key])
+        head = self.fit(method, episode.support_x, episode.support_y)
+        if head.solution is not None:
+            self._heads[key] = head
+        return head
+
+    def _batches(
+        self, method: Method, split: Split, protocol: Protocol, seed: int, episodes: int
+    ) -> Iterator[list[int]]:
+        """Episode numbers, in batches that fit in memory."""
+        width = split.episodes(protocol, seed, [0]).support_x[0, 0].numel()
+        if not isinstance(method, FeatureMethod):
+            width *= _ACTIVATIONS_PER_INPUT
+        values = protocol.items * (width + protocol.items * protocol.ways)
+        size = max(batch_values(self.device, 2**21, 2**28, _BYTES_A_VALUE) // values, 1)
+        for start in range(0, episodes, size):
+            yield list(range(start, min(start + size, episodes)))
+
+
+def _doubts(prediction: Prediction) -> dict[str, Tensor]:
+    """The scores that might flag an outsider, by the name of their metric."""
+    unlikely = prediction.log_probabilities.sort(-1).values[..., :-1].logsumexp(-1)
+    novelty = -prediction.scores.amax(-1) if prediction.novelty is None else prediction.novelty
+    doubts = {"auroc": novelty, "auroc_probability": unlikely}
+    if prediction.variance is not None:
+        doubts["auroc_variance"] = prediction.variance.mean(-1)
+    return doubts
+
+
+def _mean(batches: list[Tensor]) -> float | None:
+    return float(torch.cat(batches).mean()) if batches else None

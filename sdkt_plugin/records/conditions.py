@@ -1,0 +1,81 @@
+"""Whether two results may be ranked against each other. Tables, fronts and ASHA all ask here."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sdkt_plugin.config.run_config import is_pretrained
+from sdkt_plugin.records.result import Result
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that makes one test easier than another, the method and its settings aside.
+
+    The seed and the number of episodes do not.
+
+    Attributes:
+        dataset, trained_on: names; an object's ends in `#` and a digest of its content.
+        trained_on: None for an encoder that was not meta-trained.
+    """
+
+    dataset: str
+    ways: int
+    shots: int
+    queries: int
+    split: str
+    transductive: bool
+    backbone: str
+    trained_on: str | None
+
+    @classmethod
+    def of(cls, result: Result) -> "Conditions":
+        dataset = name_with_digest(result.dataset, result.data_digest)
+        found = {"split": result.split, "transductive": result.transductive, "dataset": dataset}
+        return cls.asked_by(result.config, **found, trained_on=result.trained_on)
+
+    @classmethod
+    def asked_by(
+        cls,
+        config: Mapping[str, Any],
+        split: Any,
+        transductive: Any,
+        dataset: Any = None,
+        trained_on: Any = None,
+    ) -> "Conditions":
+        """Those of a config's test. Unless told, it was trained on the dataset of that test."""
+        trained_on = trained_on or (config["dataset"] if config["steps"] else None)
+        protocol = config["ways"], config["shots"], config["queries"]
+        dataset = dataset or config["dataset"]
+        return cls(dataset, *protocol, split, transductive, config["backbone"], trained_on)
+
+    @property
+    def encoder(self) -> str:
+        """The backbone, and what it has seen."""
+        seen = ["pretrained"] * is_pretrained(self.backbone)
+        seen += [f"trained on {self.trained_on}"] * bool(self.trained_on)
+        return f"{self.backbone} {' and '.join(seen) or 'untrained'}"
+
+    def encoder_matters(self, beside: Iterable["Conditions"]) -> bool:
+        """Whether a title must name it: it differs from another's, or learned on other data."""
+        trained_on = self.trained_on or self.dataset
+        crosses_domains = trained_on.partition("#")[0] != self.dataset.partition("#")[0]
+        return crosses_domains or any(other._encoder_kind != self._encoder_kind for other in beside)
+
+    @property
+    def _encoder_kind(self) -> tuple[str, str | None]:
+        return self.backbone, "its own" if self.trained_on == self.dataset else self.trained_on
+
+
+def name_with_digest(dataset: str, digest: str | None) -> str:
+    return f"{dataset}#{digest[:8]}" if digest else dataset
+
+
+def comparable(items: Iterable[T], result_of: Callable[[T], Result]) -> dict[Conditions, list[T]]:
+    """The items in groups within which they may be ranked."""
+    groups: dict[Conditions, list[T]] = {}
+    for item in items:
+        groups.setdefault(Conditions.of(result_of(item)), []).append(item)
+    return groups
