@@ -19,7 +19,7 @@ def check_design(design: Design, name: str = "design") -> None:
     for factor in factors:
         _check_batch(factor, name, "(tasks, rows, columns)")
     left, right = factors[0], factors[-1]
-    if left.shape[::2] != right.shape[::2] or left.device != right.device:
+    if left is not right and (left.shape[::2] != right.shape[::2] or left.device != right.device):
         raise SdktError(
             f"the factors of {name} must be (tasks, n, d) and (tasks, p, d) on one device, not "
             f"{tuple(left.shape)} on {left.device} and {tuple(right.shape)} on {right.device}"
@@ -29,13 +29,13 @@ def check_design(design: Design, name: str = "design") -> None:
 def check_regression(design: Design, targets: Tensor) -> None:
     check_design(design)
     _check_batch(targets, "targets", "(tasks, n, outputs)")
-    shape, device = shape_of(design), factors_of(design)[0].device
-    if 0 in shape or 0 in targets.shape or shape[:2] != targets.shape[:2]:
+    shape, wanted = shape_of(design), tuple(targets.shape)
+    if 0 in shape or 0 in wanted or shape[:2] != wanted[:2]:
         raise SdktError(
             "design and targets must be (tasks, n, p) and (tasks, n, outputs), none of them zero, "
-            f"not {shape} and {tuple(targets.shape)}"
+            f"not {shape} and {wanted}"
         )
-    if device != targets.device:
+    if (device := factors_of(design)[0].device) != targets.device:
         raise SdktError(f"design is on {device} and targets on {targets.device}; move one of them")
 
 
@@ -52,7 +52,7 @@ def check_alpha(alpha: Tensor, design: Design, targets: Tensor) -> None:
 def _check_batch(tensor: Tensor, name: str, layout: str) -> None:
     if not isinstance(tensor, Tensor):
         raise SdktError(f"{name} must be a tensor {layout}, not {type(tensor).__name__}")
-    if tensor.ndim != 3 or tensor.is_complex():
+    if tensor.ndim != 3 or tensor.dtype.is_complex:
         raise SdktError(
             f"{name} must be real and of shape {layout}, not {tensor.dtype} {tuple(tensor.shape)}"
         )
@@ -87,6 +87,6 @@ def positive(value: float, name: str, *, or_zero: bool = False) -> float:
 
 
 def count(value: int, name: str, *, minimum: int) -> int:
-    if not isinstance(value, Integral) or value < minimum:
+    if not isinstance(value, (int, Integral)) or value < minimum:
         raise SdktError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return min(int(value), 2**31 - 1)

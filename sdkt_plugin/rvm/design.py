@@ -50,7 +50,8 @@ def factors_of(design: Design) -> tuple[Tensor, ...]:
 
 def shape_of(design: Design) -> tuple[int, int, int]:
     if isinstance(design, Tensor):
-        return design.shape[0], design.shape[1], design.shape[2]
+        tasks, rows, columns = design.shape
+        return tasks, rows, columns
     left, right = factors_of(design)
     return left.shape[0], left.shape[1], right.shape[1]
 
@@ -122,6 +123,12 @@ def column_means(design: Design) -> Tensor:
     return (left.mean(1, keepdim=True, dtype=torch.float64) @ right.double().mT)[:, 0]
 
 
+def exact_mean(values: Tensor) -> Tensor:
+    """(tasks, 1, k), in float64. A constant loses nothing to rounding, and so centres to zero."""
+    values = values.double()
+    return values.mean(1, keepdim=True).clamp(*values.aminmax(dim=1, keepdim=True))
+
+
 def standardise(design: Tensor, targets: Tensor, intercept: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Unit columns, the targets and each column's norm; all after centring, with an intercept.
 
@@ -131,7 +138,7 @@ def standardise(design: Tensor, targets: Tensor, intercept: bool) -> tuple[Tenso
     raw_norms = norms = torch.linalg.vector_norm(design, dim=1)
     if intercept:
         design = design - design.mean(1, keepdim=True)
-        targets = targets - targets.mean(1, keepdim=True)
+        targets = targets - exact_mean(targets)
         norms = torch.linalg.vector_norm(design, dim=1)
     varies = norms > CONSTANT_COLUMN**0.5 * raw_norms
     # Multiplying by the mask, not selecting, lets a norm that overflowed show as NaN.
@@ -149,7 +156,7 @@ def compress(
     rows, rank = left.shape[1:]
     joined = torch.cat([left.double(), targets.double()], dim=2)
     if intercept:
-        joined -= joined.mean(1, keepdim=True)
+        joined -= exact_mean(joined)
     triangle = torch.linalg.qr(joined, mode="r").R
     design = triangle[..., :rank] @ right.double().mT
     if intercept:

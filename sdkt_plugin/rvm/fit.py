@@ -1,5 +1,6 @@
 """The solver's result, and prediction from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -48,6 +49,10 @@ class Fit:
     _covariance: Tensor = field(repr=False)
     # The intercept's variance as a share of the noise: 1 / n, or 0 without one.
     _intercept_share: float = field(repr=False)
+
+    def _is_finite(self) -> bool:
+        """Whether the evidence and the weights' variances all are. This waits for the device."""
+        return math.isfinite(self.log_evidence.sum() + self._covariance.sum())
 
     @cached_property
     def kept(self) -> Tensor:

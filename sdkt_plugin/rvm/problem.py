@@ -21,14 +21,20 @@ MIN_RIDGE = 1e-12
 MAX_PINNED_RIDGE = 1e4
 # Once Sigma, in units of the noise, is this large, products with it need iterative refinement.
 ILL_CONDITIONED = 1e4
+# A rank-one update leaves an error of about 1e-16 of Sigma's trace. Once the traces since the last
+# fresh solution add up to this, the running statistics are no longer to be trusted.
+MAX_WEAR = 1e10
 # The q^2 / s below which a column is irrelevant. It is 1 in theory, where the ridge has a pole.
 MIN_RELEVANCE = 1 + 1e-4
 # Adding a copy of a kept column gains just what re-estimating it does. This breaks the tie.
 ADDITION_HANDICAP = 1 - 1e-6
+# A deletion competes with this share of its gain. A column that looks useless while the others are
+# badly tuned is often wanted once they are not, so waiting leads to better optima.
+DELETION_DISCOUNT = 0.05
 # Re-estimates of correlated columns undo one another for hundreds of steps. Going half as far again
-# in log ridge cuts that short, and is sure to gain if the change was within this ratio.
-MAX_OVERSHOOT_RATIO = 2.0
-# Learned noise stays above this share of the targets' variance.
+# in log ridge cuts that short. It is sure to gain if no more of the change counts than this ratio.
+MAX_OVERSHOOT_RATIO = 2.5
+# Learned noise starts and stays above this share of the targets' variance.
 NOISE_FLOOR = 1e-4
 # Learned noise keeps its starting value for this many steps, or until no move is left,
 # because an empty model would call everything noise.
@@ -83,4 +89,4 @@ class Settings(NamedTuple):
 
 
 class TooLargeError(Exception):
-    """A back end has no room for this problem, so that another must take it."""
+    """A back end has too little room or precision for this problem, so another must take it."""

@@ -1,7 +1,5 @@
 """`solve`: check the input, and hand it to a back end."""
 
-import math
-
 from torch import Tensor
 
 from sdkt_plugin.base.errors import SdktError
@@ -91,7 +89,9 @@ def solve(
         problem = steer(problem, settings, start, keep, forbid)
     fit = backends.run(backend, problem, settings)
     # Every back end marks bad input with NaN evidence, which spares good input a pass over it.
-    if check and not math.isfinite(fit.log_evidence.sum()):
+    if check and not fit._is_finite():
         checks.require_finite(design, targets)
-        raise SdktError("the design or the targets are too large to square; scale them down")
+        raise SdktError(
+            "the design or the targets are too large or too small to square; rescale them"
+        )
     return counted(fit, settings.max_iter)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 from hypothesis import strategies as st
 from torch import Tensor
@@ -11,6 +12,8 @@ from torch.distributions import MultivariateNormal
 from torch.nn.functional import normalize, one_hot
 
 from sdkt_plugin import rvm
+from sdkt_plugin.rvm.design import standardise
+from sdkt_plugin.rvm.problem import MIN_RIDGE, MIN_SPARSITY
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -110,3 +113,65 @@ def random_problems(draw: st.DrawFn, max_size: int) -> tuple[Tensor, Tensor, dic
         "intercept": draw(st.booleans()),
     }
     return design, signal + 0.3 * randn(1, rows, outputs, seed=seed + 3000), options
+
+
+def scaled_problem(seed: int) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """A small regression, often ill-conditioned, whose design, targets and noise take any scale."""
+    random = np.random.default_rng(seed)
+    rows, columns = random.integers(4, 20), random.integers(2, 16)
+    design = random.standard_normal((rows, columns))
+    if seed % 4 == 1:
+        design = design[:, :2] @ random.standard_normal((2, columns))
+        design += 10.0 ** random.integers(-8, -1) * random.standard_normal((rows, columns))
+    elif seed % 4 > 1:
+        design = np.exp(-((design[:, :1] - design[:, 0]) ** 2) / 10 ** random.uniform(-1, 2))
+    weights = random.standard_normal((design.shape[1], 1))
+    targets = design @ (weights * (random.random(weights.shape) < 0.3))
+    targets += random.choice([0, 0.1, 0.3]) * random.standard_normal((rows, 1))
+    unit = 10.0 ** random.integers(-12, 13)
+    options = {
+        "noise": unit**2 * 10.0 ** random.integers(-16, 4),
+        "learn_noise": bool(random.random() < 0.3),
+        "intercept": bool(random.random() < 0.5),
+        "price": random.choice([0, 0, 0.01, 2]),
+    }
+    design = design * 10.0 ** random.integers(-12, 13, design.shape[1])
+    return torch.tensor(design)[None], torch.tensor(unit * targets)[None], options
+
+
+def assert_local_optimum(
+    fit: rvm.Fit, design: Tensor, targets: Tensor, options: dict[str, Any]
+) -> None:
+    """For one output: the evidence is as reported, and no change to one column raises it.
+
+    It works by QR on the design, which keeps twice the digits that the solver's Gram matrix does.
+    """
+    unit, wanted, norms = (
+        part[0].numpy() for part in standardise(design, targets, options["intercept"])
+    )
+    noise, rows, kept = fit.noise.item(), len(unit), fit.kept[0, :, 0].cpu().numpy()
+    ridge = np.full(len(kept), np.inf)
+    ridge[kept] = fit.alpha[0, :, 0].cpu().numpy()[kept] * noise / norms[kept] ** 2
+
+    def unexplained(by: np.ndarray) -> tuple[np.ndarray, float]:
+        """What a model leaves of each column and, last, of the targets; and its log determinant."""
+        q, r = np.linalg.qr(np.vstack([unit[:, by], np.diag(ridge[by] ** 0.5)]), "complete")
+        volume = np.log(np.diag(r) ** 2 / ridge[by]).sum()
+        return q[:rows, by.sum() :].T @ np.hstack([unit, wanted]), volume
+
+    rest, volume = unexplained(kept)
+    volume += rows * np.log(2 * np.pi * noise) + options["intercept"] * np.log(
+        rows / (2 * np.pi * noise)
+    )
+    evidence = -0.5 * (rest[:, -1] @ rest[:, -1] / noise + volume)
+    slack = 0.05 + 1e-3 * abs(evidence) + 1e-14 * np.square(wanted).sum() / noise
+    assert abs(fit.log_evidence.item() - evidence) < slack
+
+    for column, now in enumerate(ridge):
+        left = unexplained(kept & (np.arange(len(kept)) != column))[0] if kept[column] else rest
+        sparsity, quality = left[:, column] @ left[:, [column, -1]]
+        if kept[column] or sparsity > 2 * MIN_SPARSITY:
+            ridges = np.append(np.geomspace(MIN_RIDGE, 1e6, 2000), [np.inf, now])
+            worth = 0.5 * (quality**2 / noise / (ridges + sparsity) - np.log1p(sparsity / ridges))
+            worth -= options["price"] * (ridges < np.inf)
+            assert worth.max() - worth[-1] < slack

@@ -1,7 +1,9 @@
 """The Numba back end against the reference, and the ways in which a batch is split up."""
 
+import pickle
 import sys
 from collections.abc import Iterator
+from dataclasses import fields, replace
 from typing import Any
 
 import pytest
@@ -49,6 +51,27 @@ def test_numba_stays_with_the_reference_on_an_ill_conditioned_kernel() -> None:
     design, targets = kernel_episode(tasks=3, ways=2, shots=15, offset=60)
     fits = [rvm.solve(design, targets[..., :1], backend=name) for name in ("numba", "reference")]
     assert_close(fits[0].log_evidence, fits[1].log_evidence, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [1, 7, 8, 9, 31, 32, 33])
+@pytest.mark.parametrize("rows", [7, 16, 41])
+def test_numba_reads_designs_that_end_anywhere_in_a_vector(rows: int, columns: int) -> None:
+    design = randn(2, rows, columns).float()
+    design[1] = torch.nan  # What lies just past the first task must not leak into it.
+    targets = design.double().sum(2, keepdim=True) + 0.1 * randn(2, rows, 1, seed=1)
+    options: dict[str, Any] = {"intercept": True, "tol": 0.1}
+    fit = rvm.solve(design, targets, backend="numba", check=False, **options)
+    expected = rvm.solve(design[:1], targets[:1], backend="reference", **options)
+    assert_close(fit.weights[:1], expected.weights)
+    assert_close(fit.log_evidence[:1], expected.log_evidence)
+
+
+@pytest.mark.parametrize("name", [*SETTINGS, "empty"])
+def test_the_compiled_posterior_is_that_of_torch(name: str) -> None:
+    fit = rvm.solve(*kernel_episode(tasks=3), backend="numba", **SETTINGS.get(name, {"price": 1e6}))
+    plain = rvm.Fit(**{field.name: getattr(fit, field.name) for field in fields(fit)})
+    for copy in (fit, replace(fit), pickle.loads(pickle.dumps(fit))):
+        assert_close(vars(copy.posterior), vars(plain.posterior), rtol=0, atol=0)
 
 
 def test_auto_takes_numba_on_the_cpu() -> None:

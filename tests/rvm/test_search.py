@@ -120,11 +120,11 @@ def test_the_evidence_matches_that_of_fastrvm_where_there_is_one_optimum() -> No
     assert lead_over_fastrvm(design, targets).abs().max() < 0.005
 
 
-def test_the_evidence_matches_that_of_fastrvm_on_average_where_there_are_many() -> None:
+def test_the_evidence_beats_that_of_fastrvm_on_average_where_there_are_many() -> None:
     pixels, labels = map(torch.as_tensor, load_digits(return_X_y=True))
     features = normalize(pixels[:1500] - pixels.mean(0)).view(30, 50, 64)
     targets = 2 * one_hot(labels[:1500]).view(30, 50, 10).double() - 1
-    assert -0.25 < lead_over_fastrvm(features @ features.mT, targets).mean() < 1
+    assert 0.5 < lead_over_fastrvm(features @ features.mT, targets).mean() < 2
 
 
 def test_a_higher_price_keeps_fewer_vectors() -> None:

@@ -18,6 +18,7 @@ from sdkt_plugin.base.errors import SdktError
 
 from .problems import (
     SETTINGS,
+    assert_local_optimum,
     assert_same_fit,
     degenerate_problems,
     episode,
@@ -25,6 +26,7 @@ from .problems import (
     randn,
     random_problems,
     run_script,
+    scaled_problem,
 )
 
 triton = pytest.importorskip("triton")
@@ -81,6 +83,20 @@ def test_it_swaps_at_a_full_budget(solve: Solver) -> None:
 def test_it_agrees_on_nearly_parallel_columns(solve: Solver) -> None:
     design, targets = kernel_episode(ways=2, shots=8, offset=30)
     assert_agrees(solve, design, targets[..., :1], tol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_it_ends_at_a_local_optimum_at_any_scale(solve: Solver, seed: int) -> None:
+    design, targets, options = scaled_problem(seed)
+    fit = solve(design, targets, tol=0.03, **options)
+    assert fit.converged.all()
+    assert_local_optimum(fit, design, targets, options)
+
+
+def test_it_does_not_vouch_for_updates_that_rounding_has_worn(solve: Solver) -> None:
+    design, targets = 1 + 2e-5 * torch.eye(3).double()[None], torch.tensor([[[3.0], [-3], [1]]])
+    assert solve(design, targets, noise=1e-3).backend == "blocks"
+    assert not solve(design, targets, noise=1e-3, check=False).converged.any()
 
 
 def test_it_says_when_it_runs_out_of_steps(solve: Solver) -> None:

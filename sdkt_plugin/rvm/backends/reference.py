@@ -17,6 +17,7 @@ from sdkt_plugin.rvm.evidence import Optimum, fit_optimum, largest_model
 from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import (
     ADDITION_HANDICAP,
+    DELETION_DISCOUNT,
     MAX_OVERSHOOT_RATIO,
     MAX_PINNED_RIDGE,
     MIN_RELEVANCE,
@@ -54,12 +55,17 @@ class Search:
         settings: Settings,
     ):
         self.unit, self.targets, self.pinned, self.barred = unit, targets, pinned, barred
+        self.ceiling = torch.where(pinned, MAX_PINNED_RIDGE, torch.inf)
         self.observations, self.settings = max(observations, 1), settings
 
-    def run(self, model: Model, noise: float) -> tuple[Model, bool, int]:
-        """The final model, whether it converged, and the number of steps."""
-        settings, self.noise = self.settings, noise
+    def run(self, alpha: Tensor, noise: float) -> tuple[Model, bool, int]:
+        """From ``alpha`` for the unit columns: the final model, convergence, and the steps."""
+        settings = self.settings
         floor = NOISE_FLOOR * (self.statistics({}).residual / self.observations or settings.noise)
+        self.noise = max(noise, floor) if settings.learn_noise else noise
+        ridge = (alpha * self.noise).clamp(min=MIN_RIDGE).minimum(self.ceiling)
+        starting = (ridge < torch.inf) & self.unit.any(0)
+        model = {column: float(ridge[column]) for column in starting.nonzero()[:, 0].tolist()}
         steps, held = 0, settings.learn_noise
         while True:
             held = held and steps < NOISE_WARM_UP
@@ -123,18 +129,18 @@ class Search:
     def single_move(self, model: Model) -> Move:
         """The best re-estimation, deletion or addition."""
         price, stats = self.settings.price, self.statistics(model)
-        ceiling = torch.where(self.pinned, MAX_PINNED_RIDGE, torch.inf)
-        best_ridge = self.best_ridge(stats).minimum(ceiling)
+        best_ridge = self.best_ridge(stats).minimum(self.ceiling)
         best_worth = self.worth(stats, best_ridge)
         moves: list[Move] = [(-math.inf, model)]
         for column, ridge in model.items():
             worth = float(self.worth(stats, ridge)[column])
             if best_worth[column] > price or self.pinned[column]:
                 further = _overshoot(ridge, float(best_ridge[column]))
-                better = model | {column: min(further, float(ceiling[column]))}
+                better = model | {column: min(further, float(self.ceiling[column]))}
                 moves.append((float(best_worth[column]) - worth, better))
             else:  # The tolerance is added so that any deletion that loses nothing is made.
-                moves.append((price - worth + self.settings.tol, _without(model, column)))
+                gain = DELETION_DISCOUNT * (price - worth) + self.settings.tol
+                moves.append((gain, _without(model, column)))
         if len(model) < self.settings.budget:
             gain, larger = self.add(model, stats, model)
             moves.append(((gain - price) * ADDITION_HANDICAP, larger))
@@ -174,9 +180,8 @@ class Search:
 
 
 def _overshoot(old: float, best: float) -> float:
-    if max(old, best) < MAX_OVERSHOOT_RATIO * min(old, best):
-        return max(best * math.sqrt(best / old), MIN_RIDGE)
-    return best
+    ratio = min(max(best / old, 1 / MAX_OVERSHOOT_RATIO), MAX_OVERSHOOT_RATIO)
+    return max(best * math.sqrt(ratio), MIN_RIDGE)
 
 
 def _without(model: Model, column: int) -> Model:
@@ -195,11 +200,9 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
     nothing = torch.zeros_like(norms, dtype=torch.bool)
     pinned, barred = (nothing if mask is None else mask for mask in (problem.keep, problem.forbid))
     alpha, noise = problem.start or (torch.inf, unit.new_full((tasks, groups), settings.noise))
-    ridge = (alpha * noise[..., None] / norms[:, None] ** 2).clamp(min=MIN_RIDGE)
-    ridge = torch.where(pinned[:, None], ridge.clamp(max=MAX_PINNED_RIDGE), ridge)
-    starting = (ridge < torch.inf) & (norms[:, None] > 0)
+    alpha = (alpha / norms[:, None] ** 2).expand(-1, groups, -1)
     optimum = Optimum(
-        ridge=torch.full_like(ridge, torch.inf),
+        ridge=torch.full_like(alpha, torch.inf),
         noise=torch.empty_like(noise),
         converged=unit.new_empty(tasks, groups, dtype=torch.bool),
         steps=unit.new_empty(tasks, groups, dtype=torch.long),
@@ -208,8 +211,8 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
         for group, wanted in enumerate(targets[task].chunk(groups, dim=1)):
             at, masks = (task, group), (pinned[task], barred[task])
             search = Search(unit[task], wanted, *masks, problem.observations, settings)
-            model = {j: float(ridge[at][j]) for j in starting[at].nonzero()[:, 0].tolist()}
-            model, optimum.converged[at], optimum.steps[at] = search.run(model, float(noise[at]))
+            found = search.run(alpha[at], float(noise[at]))
+            model, optimum.converged[at], optimum.steps[at] = found
             optimum.ridge[at][list(model)] = unit.new_tensor(list(model.values()))
             optimum.noise[at] = search.noise
     return fit_optimum(problem, norms, optimum, largest_model(optimum.ridge), "reference")

@@ -10,7 +10,7 @@ from sdkt_plugin.rvm.backends.backend import Backend
 from sdkt_plugin.rvm.backends.blocks.columns import Columns, forms_gram, read_columns, require_room
 from sdkt_plugin.rvm.backends.blocks.model import Batch, model_at
 from sdkt_plugin.rvm.backends.blocks.search import Search, State
-from sdkt_plugin.rvm.design import PIECE_ENTRIES, Pairwise, shape_of, take_rows
+from sdkt_plugin.rvm.design import PIECE_ENTRIES, Pairwise, exact_mean, shape_of, take_rows
 from sdkt_plugin.rvm.fit import Fit, concatenate
 from sdkt_plugin.rvm.problem import MAX_PINNED_RIDGE, MIN_RIDGE, NOISE_FLOOR, Regressions, Settings
 
@@ -51,7 +51,7 @@ class _Chunk:
         self.tasks, _, outputs = problem.targets.shape
         self.groups, self.together = (1, outputs) if settings.shared else (outputs, 1)
         self.values = max(problem.observations, 1) * self.together
-        self.level = problem.targets.mean(1, dtype=torch.float64) * problem.intercept
+        self.level = exact_mean(problem.targets)[:, 0] * problem.intercept
         targets = problem.targets - self.level[:, None]
         self.energy = torch.linalg.vector_norm(targets, dim=1).square()
         self.columns: Columns = read_columns(problem, targets, formed)
@@ -101,8 +101,10 @@ class _Chunk:
 
     def _start(self, batch: Batch) -> State:
         ridges, noise = batch.ceiling, torch.full_like(batch.energy, self.settings.noise)
+        least = batch.floor * self.settings.learn_noise
+        noise = noise.maximum(least)
         if (start := self.problem.start) is not None:
-            noise, alpha = start.noise.flatten(), start.alpha.flatten(0, 1)
+            noise, alpha = start.noise.flatten().maximum(least), start.alpha.flatten(0, 1)
             earlier = (alpha * noise[:, None] * self.scale**2).clamp(MIN_RIDGE, MAX_STARTING_RIDGE)
             ridges = earlier.minimum(ridges).where(alpha < torch.inf, ridges)
         never = torch.zeros_like(noise, dtype=torch.bool)

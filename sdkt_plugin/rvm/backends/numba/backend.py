@@ -5,7 +5,6 @@ runtime into torch's process, and would not survive the fork of a DataLoader wor
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +12,14 @@ import torch
 from sdkt_plugin.rvm import checks
 from sdkt_plugin.rvm.backends.backend import Backend
 from sdkt_plugin.rvm.backends.chunks import in_chunks
-from sdkt_plugin.rvm.backends.numba.gram import Gram, load_task, new_gram
-from sdkt_plugin.rvm.backends.numba.jit import allocating, entry_point
-from sdkt_plugin.rvm.backends.numba.model import Model, clear, new_model
+from sdkt_plugin.rvm.backends.numba.gram import load_task, new_gram
+from sdkt_plugin.rvm.backends.numba.jit import entry_point
+from sdkt_plugin.rvm.backends.numba.model import new_model
+from sdkt_plugin.rvm.backends.numba.results import NumbaFit, Results, write_results
 from sdkt_plugin.rvm.backends.numba.search import search
 from sdkt_plugin.rvm.design import formed
 from sdkt_plugin.rvm.fit import Fit
-from sdkt_plugin.rvm.problem import MIN_RIDGE, Regressions, Settings, TooLargeError
+from sdkt_plugin.rvm.problem import Regressions, Settings, TooLargeError
 
 MAX_MODEL_SIZE = 4096
 # The most entries in a thread's Gram cache. Only the rows that are used take up memory.
@@ -31,23 +31,11 @@ BLOCKS_A_THREAD = 12
 MIN_THREADED_ENTRIES = 50_000
 
 
-class Results(NamedTuple):
-    """The per-task fields of a `Fit`, in its order. Threads fill disjoint tasks."""
-
-    alpha: np.ndarray
-    weights: np.ndarray
-    noise: np.ndarray
-    intercept: np.ndarray
-    log_evidence: np.ndarray
-    converged: np.ndarray
-    steps: np.ndarray
-    centre: np.ndarray
-
-
 class NumbaBackend(Backend):
     def run(self, problem: Regressions, settings: Settings) -> Fit:
         if isinstance(problem.design, torch.Tensor) and _reads_in_place(problem.design):
-            checks.require_room(*problem.design.shape[1:], "a design")
+            _, rows, columns = problem.design.shape
+            checks.require_room(rows, columns, "a design")
             return _solve(problem, settings)
         return in_chunks(_solve, problem, settings)
 
@@ -60,17 +48,15 @@ def _reads_in_place(design: torch.Tensor) -> bool:
 
 def _solve(problem: Regressions, settings: Settings) -> Fit:
     matrix = formed(problem.design)
-    device, (tasks, rows, columns) = matrix.device, matrix.shape
-    outputs = problem.targets.shape[2]
-    exact = matrix if matrix.dtype == torch.float32 else matrix.double()
-    design = np.ascontiguousarray(exact.numpy(force=True))
-    targets = np.ascontiguousarray(problem.targets.double().numpy(force=True))
+    design = _array(matrix, torch.float64, torch.float32)
+    targets = _array(problem.targets, torch.float64)
+    (tasks, rows, columns), outputs = design.shape, targets.shape[2]
     results = Results(
-        alpha=np.full((tasks, columns, outputs), np.inf),
+        alpha=np.empty((tasks, columns, outputs)),
         weights=np.zeros((tasks, columns, outputs)),
-        noise=np.full((tasks, outputs), settings.noise),
+        noise=np.empty((tasks, outputs)),
         intercept=np.zeros((tasks, outputs)),
-        log_evidence=np.full((tasks, outputs), np.nan),
+        log_evidence=np.empty((tasks, outputs)),
         converged=np.zeros((tasks, outputs), np.bool_),
         steps=np.zeros((tasks, outputs), np.int64),
         centre=np.zeros((tasks, columns)),
@@ -78,19 +64,24 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
     cached_rows = min(columns, max(MAX_CACHE_ENTRIES // columns, MIN_CACHED_ROWS))
     # A column on trial needs a row of the cache beside those of the kept ones.
     slots = min(settings.budget, cached_rows - (cached_rows < columns), MAX_MODEL_SIZE)
-    keep, forbid = (
-        np.zeros((tasks, columns), np.bool_) if mask is None else mask.numpy(force=True).copy()
-        for mask in (problem.keep, problem.forbid)
-    )
-    if problem.start is not None:  # The search reads its start from where it writes its result.
+    keep = forbid = np.zeros((tasks, columns), np.bool_)
+    if problem.keep is not None:
+        keep = problem.keep.numpy(force=True).copy()
+    if problem.forbid is not None:
+        forbid = problem.forbid.numpy(force=True).copy()
+    if problem.start is None:  # The search reads its start from where it writes its result.
+        results.alpha.fill(np.inf)
+        results.noise.fill(settings.noise)
+    else:
         results.alpha[:] = problem.start.alpha.mT.numpy(force=True)
         results.noise[:] = problem.start.noise.numpy(force=True)
-    if ((results.alpha < np.inf) | keep[..., None]).sum(1).max() > slots:
+    if problem.steered and ((results.alpha < np.inf) | keep[..., None]).sum(1).max() > slots:
         raise TooLargeError
     shape = (keep, forbid, problem.intercept, problem.observations, cached_rows, slots)
 
     def solve_block(start: int, stop: int) -> np.ndarray:
-        return _solve_tasks(design, targets, *shape, settings, results, start, stop)
+        # Numba finds the type of a plain tuple several times faster than that of a named one.
+        return _solve_tasks(design, targets, *shape, (*settings,), (*results,), start, stop)
 
     threads = min(torch.get_num_threads(), tasks) if design.size >= MIN_THREADED_ENTRIES else 1
     if threads == 1:
@@ -101,13 +92,21 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
         with ThreadPoolExecutor(threads) as pool:
             covariance = _stack(list(pool.map(solve_block, edges, edges[1:])))
 
-    alpha, weights, noise, offset, evidence, converged, steps, centre, sigma = (
-        torch.from_numpy(array).to(device) for array in (*results, covariance)
-    )
     share = problem.intercept / rows
+    if matrix.is_cpu:
+        return NumbaFit.of(results, covariance, share)
+    alpha, weights, noise, offset, evidence, converged, steps, centre, sigma = (
+        torch.from_numpy(array).to(matrix.device) for array in (*results, covariance)
+    )
     return Fit(
         alpha, weights, noise, offset, evidence, converged, steps, "numba", centre, sigma, share
     )
+
+
+def _array(tensor: torch.Tensor, *dtypes: torch.dtype) -> np.ndarray:
+    """Contiguous, and float64 unless it has one of ``dtypes``."""
+    tensor = tensor if tensor.dtype in dtypes else tensor.double()
+    return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def _stack(blocks: list[np.ndarray]) -> np.ndarray:
@@ -130,29 +129,40 @@ def _solve_tasks(
     observations: int,
     cached_rows: int,
     slots: int,
-    settings: Settings,
-    results: Results,
+    plain_settings: tuple,
+    plain_results: tuple,
     start: int,
     stop: int,
 ) -> np.ndarray:
-    """Fill ``results`` for a range of tasks, and return their covariances, padded with zeros."""
+    """Fill the `Results` for a range of tasks, and return their covariances, padded with zeros."""
+    settings, results = Settings(*plain_settings), Results(*plain_results)
     rows, columns, outputs = design.shape[1], design.shape[2], targets.shape[2]
     together = outputs if settings.shared else 1
     gram, model = new_gram(rows, columns, outputs, cached_rows), new_model(columns, together, slots)
     found, width = [], 1
     for task in range(start, stop):
         if not load_task(gram, design[task], targets[task], intercept):
+            results.log_evidence[task] = np.nan
             continue
         for j in range(columns):
             results.centre[task, j] = gram.centre[j]
         for first in range(0, outputs, together):
-            clear(model, gram, first, keep[task], forbid[task])
-            alpha, noise = results.alpha[task, :, first], results.noise[task, first]
+            begin = results.alpha[task, :, first], results.noise[task, first]
             noise, converged, steps = search(
-                model, gram, design[task], alpha, noise, observations, settings
+                model,
+                gram,
+                design[task],
+                first,
+                *begin,
+                keep[task],
+                forbid[task],
+                observations,
+                settings,
             )
             volume = observations * np.log(2 * np.pi * noise) + intercept * np.log(rows)
-            covariance = _write_posterior(model, gram, noise, volume, results, task, first)
+            covariance = write_results(
+                model, gram, design[task], targets[task], noise, volume, results, task, first
+            )
             for output in range(first, first + together):
                 results.noise[task, output], results.steps[task, output] = noise, steps
                 results.converged[task, output] = converged
@@ -165,69 +175,3 @@ def _solve_tasks(
             for other in range(len(covariance)):
                 padded[task, group, k, other] = covariance[k, other]
     return padded
-
-
-@allocating
-def _write_posterior(
-    model: Model, gram: Gram, noise: float, volume: float, results: Results, task: int, first: int
-) -> np.ndarray:
-    """Solve Eq. 6 afresh, free of the updates' rounding. Returns Sigma for the unscaled columns."""
-    size = model.size[0]
-    kept, found = np.empty(size, np.int64), 0
-    for column in range(len(model.slot_of)):
-        if model.slot_of[column] >= 0:
-            kept[found], found = column, found + 1
-    root = _inverse_root(model, gram, kept)
-    for k in range(size):
-        volume -= np.log(root[k, k] ** 2 * model.ridge[model.slot_of[kept[k]]])
-
-    for output in range(first, first + len(model.pull)):
-        residual, offset, mean = gram.energy[output], gram.offset[output], np.zeros(size)
-        for k in range(size):
-            white = 0.0
-            for other in range(k + 1):
-                white += root[k, other] * gram.overlap[output, kept[other]]
-            for other in range(k + 1):
-                mean[other] += white * root[k, other]
-            residual -= white**2
-        results.alpha[task, :, output] = np.inf
-        for k, column in enumerate(kept):
-            scale, ridge = gram.scale[column], model.ridge[model.slot_of[column]]
-            results.alpha[task, column, output] = ridge / (noise * scale**2)
-            results.weights[task, column, output] = mean[k] * scale
-            offset -= mean[k] * scale * gram.centre[column]
-        results.intercept[task, output] = offset
-        results.log_evidence[task, output] = -0.5 * (max(residual, 0.0) / noise + volume)
-
-    covariance = np.zeros((size, size))
-    for k in range(size):
-        for term in range(k, size):
-            weight = root[term, k]
-            for other in range(k + 1):
-                covariance[k, other] += weight * root[term, other]
-        for other in range(k + 1):
-            covariance[k, other] *= noise * gram.scale[kept[k]] * gram.scale[kept[other]]
-            covariance[other, k] = covariance[k, other]
-    return covariance
-
-
-@allocating
-def _inverse_root(model: Model, gram: Gram, kept: np.ndarray) -> np.ndarray:
-    """The inverse of the Cholesky factor of ``G + diag(ridge)`` over the ``kept`` columns."""
-    size = len(kept)
-    lower, root = np.empty((size, size)), np.zeros((size, size))
-    for k in range(size):
-        slot = model.slot_of[kept[k]]
-        for other in range(k + 1):
-            entry = gram.rows[model.row[slot], kept[other]]
-            for term in range(other):
-                entry -= lower[k, term] * lower[other, term]
-            if other < k:
-                lower[k, other] = entry * root[other, other]
-            else:
-                root[k, k] = 1 / np.sqrt(max(entry + model.ridge[slot], MIN_RIDGE))
-        for term in range(k):
-            weight = lower[k, term] * root[k, k]
-            for other in range(term + 1):
-                root[k, other] -= weight * root[term, other]
-    return root

@@ -7,104 +7,160 @@ image e = u' G over the columns, a pull t over the outputs and a step k::
 
 A kept column has u = its row of Sigma, t = its mean and k = 1 / (Sigma_jj + 1 / change of ridge).
 A new one has u = (Sigma g, -1), t = -Q and k = -1 / (ridge + S), where g is its row of G.
+
+An update leaves rounding error in proportion to Sigma, which stays when Sigma shrinks again.
+`refresh` is rid of it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sdkt_plugin.rvm.backends.numba.gram import Gram, combine_rows, gram_row
+from sdkt_plugin.rvm.backends.numba.gram import STRIP, Gram, gram_row, in_strips
 from sdkt_plugin.rvm.backends.numba.jit import allocating, compiled, inlined
-from sdkt_plugin.rvm.problem import ILL_CONDITIONED, MAX_PINNED_RIDGE
+from sdkt_plugin.rvm.backends.numba.lanes import LANES, aligned, load, spread, store, total, where
+from sdkt_plugin.rvm.problem import ILL_CONDITIONED, MAX_PINNED_RIDGE, MIN_RIDGE, MIN_SPARSITY
 
 
 class Model(NamedTuple):
-    """The kept columns fill the first ``size`` slots. Sigma is in units of the noise."""
+    """The kept columns fill the first ``size`` slots. Sigma is in units of the noise.
+
+    Floats along the slots or p are padded to whole lanes. Past ``size``, up to the end of its
+    lanes, Sigma, its diagonal, the mean and the direction are zero.
+    """
 
     size: np.ndarray  # (1,)
     residual: np.ndarray  # (1,): y' (I + design ridge^-1 design')^-1 y, summed over the outputs
     column: np.ndarray  # (slots,)
     row: np.ndarray  # (slots,): the column's place in the Gram cache
     ridge: np.ndarray  # (slots,)
+    ceiling: np.ndarray  # (slots,): the largest ridge allowed; finite for a pinned column
+    variance: np.ndarray  # (slots,): Sigma's diagonal
+    direction: np.ndarray  # (slots,): u
+    slot_scratch: np.ndarray  # (slots,)
     sigma: np.ndarray  # (slots, slots)
-    variance: np.ndarray  # (slots,): its diagonal, contiguous
+    cholesky: np.ndarray  # (slots, slots): as of the last `refresh`, with 1 / its diagonal
     mean: np.ndarray  # (outputs, slots)
     slot_of: np.ndarray  # (p,): -1 outside the model
-    ceiling: np.ndarray  # (p,): the largest ridge allowed; finite for a pinned column
-    sparsity: np.ndarray  # (p,): S; -inf for a barred column
-    quality: np.ndarray  # (outputs, p): Q
+    threshold: np.ndarray  # (p,): the S that a column needs to enter; inf if kept or barred
+    sparsity: np.ndarray  # (p,): S
     energy: np.ndarray  # (p,): Q^2, summed over the outputs
-    direction: np.ndarray  # (slots,): u
     image: np.ndarray  # (p,): e
-    pull: np.ndarray  # (outputs,): t
-    slot_scratch: np.ndarray  # (slots,)
     column_scratch: np.ndarray  # (p,)
+    quality: np.ndarray  # (outputs, p): Q
+    pull: np.ndarray  # (outputs,): t
 
 
 @allocating
 def new_model(columns: int, outputs: int, slots: int) -> Model:
+    by_slot, by_column = aligned(5, slots + LANES), aligned(5, in_strips(columns))
+    by_slot[:], by_column[:] = 0.0, 0.0
     return Model(
         np.empty(1, np.int64),
         np.empty(1),
         np.empty(slots, np.int64),
         np.empty(slots, np.int64),
-        np.empty(slots),
-        np.empty((slots, slots)),
-        np.empty(slots),
-        np.empty((outputs, slots)),
+        by_slot[0],
+        by_slot[1],
+        by_slot[2],
+        by_slot[3],
+        by_slot[4],
+        aligned(slots, slots + LANES),
+        aligned(slots, slots + LANES),
+        aligned(outputs, slots + LANES),
         np.empty(columns, np.int64),
-        np.empty(columns),
-        np.empty(columns),
-        np.empty((outputs, columns)),
-        np.empty(columns),
-        np.empty(slots),
-        np.zeros(columns),
+        by_column[0],
+        by_column[1],
+        by_column[2],
+        by_column[3],
+        by_column[4],
+        aligned(outputs, columns),
         np.zeros(outputs),
-        np.empty(slots),
-        np.empty(columns),
     )
 
 
-@compiled
-def clear(
-    model: Model, gram: Gram, first_output: int, keep: np.ndarray, forbid: np.ndarray
+@inlined
+def start_at(
+    model: Model,
+    gram: Gram,
+    design: np.ndarray,
+    alpha: np.ndarray,
+    noise: float,
+    keep: np.ndarray,
+    forbid: np.ndarray,
 ) -> None:
-    """Become the empty model of the outputs that start at ``first_output``."""
-    model.size[0], model.residual[0], model.slot_of[:] = 0, 0.0, -1
-    for j in range(len(model.sparsity)):
-        model.sparsity[j], model.energy[j] = 1.0 if gram.scale[j] > 0 else 0.0, 0.0
-        model.ceiling[j] = MAX_PINNED_RIDGE if keep[j] else np.inf
-        if forbid[j]:
-            model.sparsity[j] = -np.inf
+    """Hold the pinned columns and those of finite ``alpha``. A `refresh` must follow."""
+    model.size[0], model.slot_of[:] = 0, -1
+    for column in range(len(alpha)):
+        model.threshold[column] = np.inf if forbid[column] else MIN_SPARSITY
+        ceiling = MAX_PINNED_RIDGE if keep[column] else np.inf
+        ridge = min(max(alpha[column] * noise * gram.scale[column] ** 2, MIN_RIDGE), ceiling)
+        if gram.scale[column] > 0 and ridge < np.inf:
+            model.row[model.size[0]] = gram_row(gram, design, column, model.slot_of)
+            slot = _occupy_slot(model, column, ceiling)
+            model.ridge[slot] = ridge
+
+
+@compiled
+def refresh(model: Model, gram: Gram, first_output: int) -> None:
+    """Solve afresh: add the kept columns to the empty model, in the steps of a Cholesky factor."""
+    model.residual[0], model.energy[:] = 0.0, 0.0
+    for j in range(0, len(model.slot_of), LANES):
+        store(model.sparsity, j, where(load(gram.scale, j) > 0.0, 1.0, 0.0))
     for output in range(len(model.pull)):
         model.residual[0] += gram.energy[first_output + output]
-        overlap = gram.overlap[first_output + output]
-        for j in range(len(overlap)):
-            model.quality[output, j] = overlap[j]
-            model.energy[j] += overlap[j] ** 2
+        for j in range(0, len(model.slot_of), LANES):
+            quality = load(gram.overlap, (first_output + output, j))
+            store(model.quality, (output, j), quality)
+            store(model.energy, j, load(model.energy, j) + quality * quality)
+    for slot in range(model.size[0]):
+        _prepare_slot(model, gram, slot)
+        precision = _extend_cholesky(model, slot, gram.rows[model.row[slot], model.column[slot]])
+        _finish_aim(model, gram, slot, model.column[slot])
+        _update(model, slot + 1, -1 / precision)
+
+
+@inlined
+def _extend_cholesky(model: Model, slot: int, length: float) -> float:
+    """Factorise one more row, and get Sigma g as the direction. Returns ridge + S.
+
+    Substitution is backward stable, which a product with Sigma is not.
+    """
+    lower, direction = model.cholesky, model.direction
+    for k in range(slot):
+        entry = model.slot_scratch[k]
+        for term in range(k):
+            entry -= lower[k, term] * direction[term]
+        lower[slot, k] = direction[k] = entry * lower[k, k]
+        length -= direction[k] ** 2
+    for k in range(slot - 1, -1, -1):
+        direction[k] = weight = direction[k] * lower[k, k]
+        for term in range(k):
+            direction[term] -= weight * lower[k, term]
+    precision = model.ridge[slot] + max(length, 0.0)
+    lower[slot, slot] = 1 / np.sqrt(precision)
+    return precision
 
 
 @inlined
 def aim_at_kept(model: Model, gram: Gram, slot: int) -> None:
     """Set the direction, image and pull for a change to the column in ``slot``."""
     size = model.size[0]
-    for k in range(size):
-        model.direction[k] = model.sigma[slot, k]
+    for k in range(0, size, LANES):
+        store(model.direction, k, load(model.sigma, (slot, k)))
     for output in range(len(model.pull)):
         model.pull[output] = model.mean[output, slot]
-    combine_rows(gram.rows, model.row, model.direction, size, model.image)
+    _set_image(model, gram, size)
 
 
-@compiled
-def aim_at_new(model: Model, gram: Gram, design: np.ndarray, column: int) -> None:
-    """Set the direction, image and pull for adding ``column`` in the next free slot."""
+@inlined
+def aim_at_new(model: Model, gram: Gram, design: np.ndarray, column: int) -> float:
+    """Set the direction, image and pull for adding ``column`` in the next slot. Returns its S."""
     size, direction, error = model.size[0], model.direction, model.slot_scratch
     model.row[size] = gram_row(gram, design, column, model.slot_of)
-    for k in range(size):
-        error[k], direction[k] = gram.rows[model.row[size], model.column[k]], 0.0
-    direction[size] = -1.0
+    _prepare_slot(model, gram, size)
     _add_sigma_times(model, error)
-    if model.variance[:size].sum() > ILL_CONDITIONED:
+    if trace(model) > ILL_CONDITIONED:
         # A product with an explicit inverse loses the digits that tell nearly parallel columns
         # apart. One round of iterative refinement wins them back.
         for k in range(size):
@@ -113,18 +169,8 @@ def aim_at_new(model: Model, gram: Gram, design: np.ndarray, column: int) -> Non
                 product += row[model.column[other]] * direction[other]
             error[k] -= product
         _add_sigma_times(model, error)
-    combine_rows(gram.rows, model.row, direction, size + 1, model.image)
-    for output in range(len(model.pull)):
-        model.pull[output] = -model.quality[output, column]
-
-
-@inlined
-def _add_sigma_times(model: Model, vector: np.ndarray) -> None:
-    for k in range(model.size[0]):
-        product = 0.0
-        for other in range(model.size[0]):
-            product += model.sigma[k, other] * vector[other]
-        model.direction[k] += product
+    _finish_aim(model, gram, size, column)
+    return max(-model.image[column], 0.0)
 
 
 @inlined
@@ -135,43 +181,106 @@ def set_ridge(model: Model, gram: Gram, design: np.ndarray, column: int, ridge: 
         aim_at_kept(model, gram, slot)
         step = 1 / (model.sigma[slot, slot] + 1 / (ridge - model.ridge[slot]))
     else:
-        aim_at_new(model, gram, design, column)
-        step = -1 / (ridge + max(-model.image[column], 0.0))
-        slot = _open_slot(model, column)
+        step = -1 / (ridge + aim_at_new(model, gram, design, column))
+        slot = _occupy_slot(model, column, np.inf)
     model.ridge[slot] = ridge
-    _update(model, step)
+    _update(model, model.size[0], step)
     if ridge == np.inf:
         _close_slot(model, slot)
 
 
 @inlined
-def _update(model: Model, step: float) -> None:
-    size, direction, image = model.size[0], model.direction, model.image
-    for k in range(size):
-        scaled = step * direction[k]
-        for other in range(size):
-            model.sigma[k, other] -= scaled * direction[other]
-        model.variance[k] = model.sigma[k, k]
-    for j in range(len(image)):
-        model.sparsity[j] += step * image[j] ** 2
-    for output in range(len(model.pull)):
-        scaled = step * model.pull[output]
-        model.residual[0] += scaled * model.pull[output]
-        for k in range(size):
-            model.mean[output, k] -= scaled * direction[k]
-        for j in range(len(image)):
-            quality = model.quality[output, j] + scaled * image[j]
-            model.quality[output, j] = quality
-            model.energy[j] = quality**2 + (model.energy[j] if output else 0.0)
+def trace(model: Model) -> float:
+    """Of Sigma."""
+    variances = spread(0.0)
+    for k in range(0, model.size[0], LANES):
+        variances += load(model.variance, k)
+    return total(variances)
 
 
 @inlined
-def _open_slot(model: Model, column: int) -> int:
+def _prepare_slot(model: Model, gram: Gram, slot: int) -> None:
+    """Zero a free slot and the direction, and put the slot's g in ``slot_scratch``."""
+    for k in range(0, slot + 1, LANES):
+        store(model.sigma, (slot, k), 0.0)
+        store(model.direction, k, 0.0)
+    if slot % LANES == 0:
+        store(model.variance, slot, 0.0)
+        for k in range(slot):
+            store(model.sigma, (k, slot), 0.0)
+        for output in range(len(model.pull)):
+            store(model.mean, (output, slot), 0.0)
+    row = gram.rows[model.row[slot]]
+    for k in range(slot):
+        model.slot_scratch[k] = row[model.column[k]]
+
+
+@inlined
+def _finish_aim(model: Model, gram: Gram, slot: int, column: int) -> None:
+    """Given Sigma g as the direction, aim at adding ``column`` in ``slot``."""
+    model.direction[slot] = -1.0
+    _set_image(model, gram, slot + 1)
+    for output in range(len(model.pull)):
+        model.pull[output] = -model.quality[output, column]
+
+
+@inlined
+def _add_sigma_times(model: Model, vector: np.ndarray) -> None:
+    for k in range(0, model.size[0], LANES):
+        product = spread(0.0)
+        for other in range(model.size[0]):
+            product += vector[other] * load(model.sigma, (other, k))
+        store(model.direction, k, load(model.direction, k) + product)
+
+
+@inlined
+def _set_image(model: Model, gram: Gram, size: int) -> None:
+    """A `STRIP` of columns at a time, which sums in registers."""
+    rows, image = gram.rows, model.image
+    for j in range(0, len(image), STRIP):
+        a = b = c = d = spread(0.0)
+        for k in range(size):
+            row, weight = model.row[k], model.direction[k]
+            a += weight * load(rows, (row, j))
+            b += weight * load(rows, (row, j + LANES))
+            c += weight * load(rows, (row, j + 2 * LANES))
+            d += weight * load(rows, (row, j + 3 * LANES))
+        store(image, j, a)
+        store(image, j + LANES, b)
+        store(image, j + 2 * LANES, c)
+        store(image, j + 3 * LANES, d)
+
+
+@inlined
+def _update(model: Model, size: int, step: float) -> None:
+    sigma, direction, image = model.sigma, model.direction, model.image
+    for k in range(0, size, LANES):
+        along = load(direction, k)
+        store(model.variance, k, load(model.variance, k) - step * along * along)
+    for other in range(size):
+        scaled = step * direction[other]
+        for k in range(0, size, LANES):
+            store(sigma, (other, k), load(sigma, (other, k)) - scaled * load(direction, k))
+    for j in range(0, len(model.slot_of), LANES):
+        along = load(image, j)
+        store(model.sparsity, j, load(model.sparsity, j) + step * along * along)
+    for output in range(len(model.pull)):
+        scaled, mean = step * model.pull[output], model.mean[output]
+        model.residual[0] += scaled * model.pull[output]
+        for k in range(0, size, LANES):
+            store(mean, k, load(mean, k) - scaled * load(direction, k))
+        for j in range(0, len(model.slot_of), LANES):
+            quality = load(model.quality, (output, j)) + scaled * load(image, j)
+            store(model.quality, (output, j), quality)
+            energy = load(model.energy, j) if output else spread(0.0)
+            store(model.energy, j, energy + quality * quality)
+
+
+@inlined
+def _occupy_slot(model: Model, column: int, ceiling: float) -> int:
     slot = model.size[0]
-    for k in range(slot + 1):
-        model.sigma[slot, k] = model.sigma[k, slot] = 0.0
-    model.mean[:, slot] = 0.0
-    model.column[slot], model.slot_of[column], model.size[0] = column, slot, slot + 1
+    model.column[slot], model.ceiling[slot], model.size[0] = column, ceiling, slot + 1
+    model.slot_of[column], model.threshold[column] = slot, np.inf
     return slot
 
 
@@ -179,13 +288,14 @@ def _open_slot(model: Model, column: int) -> int:
 def _close_slot(model: Model, slot: int) -> None:
     """Free a slot by moving the last one into it."""
     last, column = model.size[0] - 1, model.column[slot]
-    for k in range(last + 1):
-        model.sigma[slot, k] = model.sigma[last, k]
+    for k in range(0, last + 1, LANES):
+        store(model.sigma, (slot, k), load(model.sigma, (last, k)))
     for k in range(last):
-        model.sigma[k, slot] = model.sigma[k, last]
+        model.sigma[k, slot], model.sigma[k, last] = model.sigma[k, last], 0.0
     for output in range(len(model.pull)):
-        model.mean[output, slot] = model.mean[output, last]
+        model.mean[output, slot], model.mean[output, last] = model.mean[output, last], 0.0
+    model.variance[slot], model.variance[last] = model.variance[last], 0.0
     model.column[slot], model.row[slot] = model.column[last], model.row[last]
-    model.ridge[slot], model.slot_of[model.column[last]] = model.ridge[last], slot
-    model.variance[slot] = model.variance[last]
-    model.slot_of[column], model.size[0] = -1, last
+    model.ridge[slot], model.ceiling[slot] = model.ridge[last], model.ceiling[last]
+    model.slot_of[model.column[last]], model.slot_of[column] = slot, -1
+    model.threshold[column], model.size[0] = MIN_SPARSITY, last

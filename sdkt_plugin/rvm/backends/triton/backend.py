@@ -54,7 +54,10 @@ class TritonBackend(Backend):
 
 
 def _solve(problem: Regressions, settings: Settings) -> Fit:
-    """Raises `TooLargeError` for a problem past the limits, or with ``check`` past the tiles."""
+    """Raises `TooLargeError` for a problem past the limits, or with ``check`` past the tiles.
+
+    With ``check`` it also passes on a problem that is too ill-conditioned for rank-one updates.
+    """
     (tasks, _, columns), check = shape_of(problem.design), settings.check
     outputs = problem.targets.shape[2]
     groups, together = (1, outputs) if settings.shared else (outputs, 1)
@@ -92,6 +95,8 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
                 raise TooLargeError
     optimum = Optimum(ridge, noise, status == kernel.CONVERGED.value, steps)
     if check:
+        if (status == kernel.WORN.value).any():
+            raise TooLargeError
         return fit_optimum(problem, norms, optimum, largest_model(ridge), "triton")
     # Copies, since the caller may overwrite its tensors before it reads the posterior.
     problem = problem._replace(design=design.clone(), targets=problem.targets.clone())

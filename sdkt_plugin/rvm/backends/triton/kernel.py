@@ -26,8 +26,10 @@ from sdkt_plugin.rvm.backends.triton.algebra import (
 
 # A kernel can read only those globals that are marked as constants.
 ADDITION_HANDICAP = tl.constexpr(problem.ADDITION_HANDICAP)
+DELETION_DISCOUNT = tl.constexpr(problem.DELETION_DISCOUNT)
 ILL_CONDITIONED = tl.constexpr(problem.ILL_CONDITIONED)
 MAX_OVERSHOOT_RATIO = tl.constexpr(problem.MAX_OVERSHOOT_RATIO)
+MAX_WEAR = tl.constexpr(problem.MAX_WEAR)
 MIN_RELEVANCE = tl.constexpr(problem.MIN_RELEVANCE)
 MIN_RIDGE = tl.constexpr(problem.MIN_RIDGE)
 MIN_SPARSITY = tl.constexpr(problem.MIN_SPARSITY)
@@ -35,7 +37,8 @@ NOISE_FLOOR = tl.constexpr(problem.NOISE_FLOOR)
 NOISE_WARM_UP = tl.constexpr(problem.NOISE_WARM_UP)
 
 # How a program ended. It starts only from NEEDS_ROOM, so a later launch redoes only those.
-NEEDS_ROOM, CONVERGED, OUT_OF_STEPS, RUNNING = map(tl.constexpr, range(4))
+# WORN: its updates gathered too much rounding error to be sure that no move is left.
+NEEDS_ROOM, CONVERGED, OUT_OF_STEPS, RUNNING, WORN = map(tl.constexpr, range(5))
 
 
 @triton.jit
@@ -121,10 +124,12 @@ def _kept_moves(
     best = _best_ridge(sparsity, signal)
     worth = _worth(sparsity, signal, ridge, outputs)
     best_worth = _worth(sparsity, signal, best, outputs)
-    near = tl.maximum(best, ridge) < tl.minimum(best, ridge) * MAX_OVERSHOOT_RATIO
-    best = tl.where(near, tl.maximum(best * tl.sqrt(best / ridge), MIN_RIDGE), best)
+    ratio = tl.minimum(best / ridge, MAX_OVERSHOOT_RATIO)
+    ratio = tl.maximum(ratio * MAX_OVERSHOOT_RATIO, 1) / MAX_OVERSHOOT_RATIO
+    best = tl.maximum(best * tl.sqrt(ratio), MIN_RIDGE)
     stays = best_worth > price
-    return worth, tl.where(stays, best_worth, price + tol) - worth, tl.where(stays, best, INF)
+    gain = tl.where(stays, best_worth - worth, (price - worth) * DELETION_DISCOUNT + tol)
+    return worth, gain, tl.where(stays, best, INF)
 
 
 @triton.jit
@@ -207,7 +212,8 @@ def search(
     residual, values = tl.load(energies + program), tl.maximum(observations, 1) * outputs
     floor = tl.where(residual > 0, residual / values, noise) * NOISE_FLOOR
     status, steps = tl.full((), RUNNING, tl.int32), tl.zeros((), tl.int32)
-    held = learn_noise != 0
+    held, wear = learn_noise != 0, tl.zeros((M,), tl.float64)
+    noise = tl.where(held, tl.maximum(noise, floor), noise)
 
     while status == RUNNING:
         held = held & (steps < NOISE_WARM_UP)
@@ -301,7 +307,9 @@ def search(
                 ridge = tl.where(freed, 1, tl.where(here, first_ridge, ridge))
                 ridge_of = tl.where(every_column == first, first_ridge, ridge_of)
                 first, first_ridge, second = second, second_ridge, tl.full((), -1, tl.int32)
+            wear += tl.abs(variance)
 
+    status = tl.where((status != NEEDS_ROOM) & (tl.sum(wear, 0) > MAX_WEAR), WORN, status)
     tl.store(ridges + program * columns + every_column, ridge_of, real)
     tl.store(noises + program, noise)
     tl.store(step_counts + program, steps)
