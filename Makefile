@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-quick lint docs install gpu
+.PHONY: run test test-quick lint docs install gpu gpu-kit
 
 run: $(READY)
 	$(BIN)/sdkt run $(ARGS)
@@ -32,8 +32,11 @@ $(READY): setup.cfg pyproject.toml
 	$(BIN)/pip install --quiet --no-deps torchmeta==1.8.0
 	touch $@
 
-# On a machine with a GPU: its tests, then its benchmarks (docs/speed.md).
-gpu: $(READY)
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/solver.py $(if $(FEATURES),--features $(FEATURES)) gpu
+# All that a machine without a network needs to test and time its GPU (docs/gpu.md).
+gpu-kit: $(READY)
+	$(BIN)/python benchmarks/kit/build.py build/gpu-kit \
+		$(if $(FEATURES),--features $(FEATURES)) $(addprefix --python ,$(KIT_PYTHON))
+
+gpu: gpu-kit
+	PYTHON=$(BIN)/python build/gpu-kit/run.sh $(ARGS)
 	$(if $(RUN),$(BIN)/python benchmarks/loop.py --device cuda $(RUN))

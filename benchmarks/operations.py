@@ -8,6 +8,7 @@ a view and has a tensor of the device as an argument or a result. Allocations co
 
 import argparse
 import json
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 from sdkt_plugin import Episode, build_method, registry
 
 WAYS, SUPPORT, QUERIES, IMAGE = 5, 75, 25, (1, 28, 28)  # an episode of Omniglot
+Step = Callable[[Episode], Tensor]
 
 
 class _Counter(TorchDispatchMode):
@@ -32,23 +34,41 @@ class _Counter(TorchDispatchMode):
         return result
 
 
-def step_operations(name: str, device: torch.device) -> int:
-    """The loss, its gradient and AdamW's update, with Conv4 and the method's own settings."""
+def training_step(
+    name: str, image: tuple[int, ...], ways: int, device: torch.device, **settings: Any
+) -> Step:
+    """The loss, its gradient and AdamW's update, for a new method on Conv4."""
+    method = build_method(name, image, ways, **settings).to(device)
+    optimiser = torch.optim.AdamW(method.parameter_groups(1e-3, 1e-3), fused=True)
+
+    def step(episode: Episode) -> Tensor:
+        optimiser.zero_grad()
+        loss = method.loss(episode)
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    return step
+
+
+def step_operations(step: Step, episode: Episode) -> int:
+    """For a step after the first, which also makes the optimiser's state."""
     from sdkt_plugin.rvm.backends.triton.kernel import search
 
+    with _Counter() as counter, patch.object(search, "run", wraps=search.run) as launch:
+        step(episode)
+    return counter.count + launch.call_count
+
+
+def method_operations(name: str, device: torch.device) -> int:
     # A step reads no value, so its count is the same for a search that stops at once.
     settings = {"tol": 1e9} if hasattr(registry.methods.load(name).Settings, "tol") else {}
-    method = build_method(name, IMAGE, WAYS, base_classes=WAYS, **settings).to(device)
-    optimiser = torch.optim.AdamW(method.parameter_groups(1e-3, 1e-3), fused=True)
+    step = training_step(name, IMAGE, WAYS, device, base_classes=WAYS, **settings)
     images = torch.rand(1, SUPPORT + QUERIES, *IMAGE).split(SUPPORT, 1)
     labels = (torch.arange(SUPPORT + QUERIES)[None] % WAYS).split(SUPPORT, 1)
     episode = Episode(images[0], labels[0], images[1], labels[1], WAYS, *labels).to(device)
-    for _ in range(2):  # The first step also makes the optimiser's state.
-        with _Counter() as counter, patch.object(search, "run", wraps=search.run) as launch:
-            optimiser.zero_grad()
-            method.loss(episode).backward()
-            optimiser.step()
-    return counter.count + launch.call_count
+    step(episode)
+    return step_operations(step, episode)
 
 
 if __name__ == "__main__":
@@ -61,4 +81,4 @@ if __name__ == "__main__":
         from simulated_gpu import DEVICE as device
         from simulated_gpu import simulated_gpu as context
     with context():
-        print(json.dumps({name: step_operations(name, device) for name in names}))
+        print(json.dumps({name: method_operations(name, device) for name in names}))

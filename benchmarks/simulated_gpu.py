@@ -57,6 +57,11 @@ class DeviceTensor(Tensor):
         vars(copy).update(deepcopy({k: v for k, v in vars(self).items() if k != "values"}, memo))
         return copy
 
+    def numpy(self, *, force: bool = False) -> Any:
+        if not force:
+            raise TypeError("can't convert a tensor on the device to numpy")
+        return self.detach().cpu().numpy()
+
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
@@ -94,9 +99,14 @@ class _Literals(TorchFunctionMode):
         kwargs = kwargs or {}
         if function in (torch.tensor, torch.as_tensor) and _is_ours(kwargs.get("device")):
             return function(*args, **kwargs | {"device": None}).to(DEVICE)
-        if function is Tensor.__setitem__ and _is_ours(args[0].device):
-            tensor, index, value = args
-            args = tensor, index, value if torch.is_tensor(value) else tensor.new_full((), value)
+        if function is Tensor.new_tensor and _is_ours(args[0].device):
+            return args[0].values.new_tensor(*args[1:], **kwargs).to(DEVICE)
+        if function in (Tensor.__getitem__, Tensor.__setitem__) and _is_ours(args[0].device):
+            tensor, index, *value = args
+            parts = index if isinstance(index, tuple) else (index,)
+            index = tuple(torch.tensor(p).long() if isinstance(p, list) else p for p in parts)
+            value = [v if torch.is_tensor(v) else tensor.new_full((), v) for v in value]
+            args = tensor, index, *value
         return function(*args, **kwargs)
 
 

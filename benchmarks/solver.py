@@ -1,7 +1,7 @@
-"""Time the RVM solver against its peers, across threads, at scale, from a cold start and on a GPU.
+"""Time the RVM solver against its peers, across threads, at scale and from a cold start.
 
-    python benchmarks/solver.py --features FOLDER         # every section that this machine can run
-    python benchmarks/solver.py --features FOLDER gpu     # one section
+    python benchmarks/solver.py --features FOLDER         # every section
+    python benchmarks/solver.py --features FOLDER peers   # one section
 
 FOLDER holds omniglot.safetensors and miniimagenet.safetensors, as export_features.py writes them.
 Without it, only digit pixels are used. A timed call runs from the design matrix to `fit.posterior`.
@@ -32,8 +32,6 @@ FLOOR = ["floor MFLOP", "floor MB"]
 def fit(design: Tensor | tuple[Tensor, Tensor], targets: Tensor, **settings: Any) -> rvm.Fit:
     result = rvm.solve(design, targets, noise=NOISE, **settings)
     _ = result.posterior
-    if targets.is_cuda:
-        torch.cuda.synchronize()
     return result
 
 
@@ -135,25 +133,7 @@ def start(options: argparse.Namespace) -> None:
     print_table("The first call in a new process", ["process", "seconds", "compiler passes"], rows)
 
 
-def gpu(options: argparse.Namespace) -> None:
-    if not torch.cuda.is_available():
-        print("\nGPU: not measured, since there is no CUDA device")
-        return
-    rows = []
-    for workload in workloads(options.features):
-        design, targets = workload.kernels(options.batch)
-        on_device = design.cuda(), targets.cuda()
-        result = fit(*on_device)
-        ours = fastest(partial(fit, *on_device), options)
-        peer, alpha = solver_peers.fastrvm(design, targets, options.clock)
-        lead = evidence(design, targets, result.alpha) - evidence(design, targets, alpha)
-        cells = f"{1e3 * peer:.0f}", f"{1e3 * ours:.2f} ({peer / ours:.0f}x)", f"{lead.mean():+.2f}"
-        rows.append([str(workload), result.backend, *cells, *floor(result, design)])
-    header = ["episodes", "back end", "fastrvm, one core", "ours", "nats", *FLOOR]
-    print_table(f"{torch.cuda.get_device_name()}, ms for {options.batch} episodes", header, rows)
-
-
-SECTIONS = {section.__name__: section for section in (start, peers, threads, scale, gpu)}
+SECTIONS = {section.__name__: section for section in (start, peers, threads, scale)}
 SECTIONS |= solver_large.SECTIONS
 
 

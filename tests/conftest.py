@@ -28,6 +28,13 @@ def pytest_configure(config):
         import simulated_gpu  # noqa: F401  It must come before Triton.
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files with such tests: a GPU machine may lack what others need."""
+    if config.getoption("markexpr") == "gpu":
+        files = collection_path.rglob("*.py") if collection_path.is_dir() else [collection_path]
+        return None if any(b"mark.gpu" in file.read_bytes() for file in files) else True
+
+
 def pytest_collection_modifyitems(config, items):
     import torch
 

@@ -5,7 +5,7 @@ import torch
 
 
 class Cuda:
-    device = torch.device("cuda")
+    device, real = torch.device("cuda"), True
 
     @contextmanager
     def without_waiting(self):
@@ -17,6 +17,8 @@ class Cuda:
 
 
 class Simulated:
+    real = False
+
     def __init__(self, device, waits):
         self.device, self.waits = device, waits
 

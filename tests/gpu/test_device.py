@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from operations import step_operations
+from operations import method_operations
 from torch.testing import assert_close
 
 from sdkt_plugin import Episode, build_method, kernel_matrix, registry, rvm
@@ -100,7 +100,7 @@ class TestOnTheDevice:
 
     @pytest.mark.parametrize("name", ["sparse-dkt", "sparse-dkt-shared"])
     def test_a_step_of_sparse_dkt_takes_under_300_operations(self, gpu, name):
-        assert 200 < step_operations(name, gpu.device) < 300
+        assert 200 < method_operations(name, gpu.device) < 300
 
     def test_mixed_devices_and_waits_are_caught(self, gpu):
         here, there = torch.ones(2, 2), torch.ones(2, 2, device=gpu.device)
@@ -114,6 +114,7 @@ class TestOnTheDevice:
 
 def test_this_folder_passes_on_a_simulated_gpu():
     pytest.importorskip("triton")
+    pytest.importorskip("torch", "2.10", "a device can be written in Python from torch 2.10")
     folder = Path(__file__).parent
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--simulate-gpu", folder]
     finished = subprocess.run(command, capture_output=True, text=True)

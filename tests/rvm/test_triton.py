@@ -21,7 +21,6 @@ from .problems import (
     assert_local_optimum,
     assert_same_fit,
     degenerate_problems,
-    episode,
     kernel_episode,
     randn,
     random_problems,
@@ -31,10 +30,9 @@ from .problems import (
 
 triton = pytest.importorskip("triton")
 Solver = Callable[..., rvm.Fit]
-on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 
-@pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=on_gpu)])
+@pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def solve(request: pytest.FixtureRequest) -> Iterator[Solver]:
     """`rvm.solve` on the Triton back end, given tensors on the CPU."""
     if request.param == "gpu":
@@ -217,42 +215,3 @@ screen[(1,)](gains := torch.tensor([torch.nan, -2, torch.inf, 5]))
 print(*gains.tolist())
 """)
     assert subprocess.check_output([sys.executable, script], text=True) == "-inf -2.0 inf -inf\n"
-
-
-class TestOnAGpu:
-    pytestmark = on_gpu
-
-    @pytest.mark.parametrize("name", SETTINGS)
-    @pytest.mark.parametrize(("ways", "shots"), [(5, 15), (2, 125), (20, 5)])
-    def test_it_agrees_with_numba_at_full_size(self, ways: int, shots: int, name: str) -> None:
-        design, targets = kernel_episode(tasks=50, ways=ways, shots=shots, width=96)
-        fit = rvm.solve(design.cuda(), targets.cuda(), **SETTINGS[name])
-        gap = fit.log_evidence.cpu() - rvm.solve(design, targets, **SETTINGS[name]).log_evidence
-        assert fit.backend == "triton"
-        assert fit.converged.all()
-        # Rounding may send a rare search to another local optimum.
-        assert (gap.abs() < 1e-5).double().mean() > 0.95
-
-    def test_a_training_step_never_waits_for_the_device(self) -> None:
-        features, targets = (tensor.cuda() for tensor in episode(ways=5, shots=20, width=64))
-        features.requires_grad_()
-
-        def step() -> None:
-            design = (features, features)
-            fit = rvm.solve(design, targets, learn_noise=True, intercept=True, check=False)
-            rvm.log_evidence(design, targets, fit.alpha, fit.noise, intercept=True).sum().backward()
-
-        step()
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            step()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert features.grad.isfinite().all()
-
-    @pytest.mark.parametrize("backend", ["reference", "numba"])
-    def test_the_other_back_ends_answer_on_the_device(self, backend: str) -> None:
-        design, targets = kernel_episode()
-        fit = rvm.solve(design.cuda(), targets.cuda(), backend=backend)
-        assert fit.weights.is_cuda
-        assert_same_fit(fit, rvm.solve(design, targets), design)
