@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeAlias
 
 import torch
@@ -117,8 +118,8 @@ def column_means(design: Design) -> Tensor:
     if isinstance(design, Tensor):
         return design.mean(1, dtype=torch.float64)
     if isinstance(design, Pairwise):
-        sums = [piece.sum(1) for _, piece in row_pieces(design)]
-        return torch.stack(sums).sum(0) / design.left.shape[1]
+        sums = (piece.sum(1) for _, piece in row_pieces(design))
+        return reduce(Tensor.add_, sums) / design.left.shape[1]
     left, right = design
     return (left.mean(1, keepdim=True, dtype=torch.float64) @ right.double().mT)[:, 0]
 

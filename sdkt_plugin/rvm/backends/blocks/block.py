@@ -11,8 +11,8 @@ from sdkt_plugin.rvm.backends.blocks.products import add_inner_products
 from sdkt_plugin.rvm.backends.blocks.survey import NONE, Survey
 from sdkt_plugin.rvm.design import take_rows
 
-# The most kept columns that a block sets free. The others are held as they are.
-MAX_FREED = 384
+# The kept columns that a block sets free: this share, within these bounds. The others are held.
+FREED_SHARE, MIN_FREED, MAX_FREED = 1 / 3, 128, 384
 # The columns from outside the model: twice those freed, or this share of all, within these bounds.
 CANDIDATE_SHARE, MIN_CANDIDATES, MAX_CANDIDATES = 1 / 128, 192, 1536
 # The climb in a block ends where gains fall to a share of the best one, since better moves are then
@@ -29,7 +29,8 @@ class Block(NamedTuple):
 
 def _sizes(model: Model) -> tuple[int, int]:
     """How many kept columns a block frees, and how many others it takes."""
-    freed = min(model.used.shape[1], MAX_FREED)
+    slots = model.used.shape[1]
+    freed = min(max(int(FREED_SHARE * slots), MIN_FREED), MAX_FREED, slots)
     wanted = max(2 * freed, int(CANDIDATE_SHARE * model.ridges.shape[1]), MIN_CANDIDATES)
     return freed, min(wanted, MAX_CANDIDATES)
 

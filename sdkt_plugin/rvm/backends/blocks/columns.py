@@ -57,12 +57,12 @@ def read_columns(problem: Regressions, targets: Tensor, formed: bool) -> Columns
 
     left, right = design
     metric, span, origin = _moments(left, targets, centre)
-    found = []
+    overlap = span.new_empty(*span.shape[:2], right.shape[1])
+    energy, mean = span.new_empty(2, *right.shape[:2])
     for part in pieces(right.shape[1], right.shape[2]):
         piece = right[:, part].double()
-        energy = (piece @ metric).mul_(piece).sum(2)
-        found.append((span @ piece.mT, energy, (origin[:, None] @ piece.mT)[:, 0]))
-    overlap, energy, mean = (torch.cat(field, -1) for field in zip(*found, strict=True))
+        overlap[..., part], mean[:, part] = span @ piece.mT, (origin[:, None] @ piece.mT)[:, 0]
+        energy[:, part] = (piece @ metric).mul_(piece).sum(2)
     if formed:
         gram = right.double() @ metric @ right.double().mT
         return _of_formed(gram, overlap, mean, rows)._replace(span=span)

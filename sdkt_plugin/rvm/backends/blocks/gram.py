@@ -1,10 +1,13 @@
 """The inner products of a design's unit columns: all that the evidence depends on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+
+# Products of some matrices with rows (problems, m, any number of columns).
+Maps: TypeAlias = Callable[[Tensor], list[Tensor]]
 
 
 class FormedGram(NamedTuple):
@@ -26,11 +29,11 @@ class FormedGram(NamedTuple):
             self._flat(rows)[..., None] * self.matrix.shape[1] + columns[:, None]
         )
 
-    def rows(self, rows: Tensor, parts: Iterable[slice]) -> Iterator[Tensor]:
-        """Whole rows, a range of columns at a time."""
-        flat = self._flat(rows).flatten()
+    def mapped(self, rows: Tensor, parts: Iterable[slice], maps: Maps) -> Iterator[list[Tensor]]:
+        """Linear maps of whole rows, a range of columns at a time."""
+        flat, matrix = self._flat(rows).flatten(), self.matrix.flatten(0, 1)
         for part in parts:
-            yield self.matrix.flatten(0, 1)[:, part].index_select(0, flat).unflatten(0, rows.shape)
+            yield maps(matrix[:, part].index_select(0, flat).unflatten(0, rows.shape))
 
     def _flat(self, rows: Tensor) -> Tensor:
         return self.task[:, None] * self.matrix.shape[1] + rows
@@ -49,10 +52,17 @@ class FactoredGram(NamedTuple):
     def between(self, rows: Tensor, columns: Tensor) -> Tensor:
         return self._probes(rows) @ (self.vectors[columns] * self.scale[columns, None]).mT
 
-    def rows(self, rows: Tensor, parts: Iterable[slice]) -> Iterator[Tensor]:
+    def mapped(self, rows: Tensor, parts: Iterable[slice], maps: Maps) -> Iterator[list[Tensor]]:
         probes = self._probes(rows)
+        # With more rows than features, it is cheaper to map the factor than the product.
+        early = maps(probes) if probes.shape[1] > probes.shape[2] else None
         for part in parts:
-            yield (probes @ self.vectors[part].double().T).mul_(self.scale[part])
+            vectors, scale = self.vectors[part].double().T, self.scale[part]
+            if early is None:
+                yield maps((probes @ vectors).mul_(scale))
+            else:
+                vectors = vectors * scale
+                yield [each @ vectors for each in early]
 
     def _probes(self, rows: Tensor) -> Tensor:
         probes = self.vectors[rows] * self.scale[rows, None]

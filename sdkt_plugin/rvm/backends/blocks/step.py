@@ -42,13 +42,13 @@ def step(batch: Batch, model: Model, scores: Survey, noise: Tensor, price: float
         together = moves.made(model.ridges, chosen & (rank <= tried))
         proposal = model_at(batch, torch.where(tried > 1, together, single))
         failed = (tried > 1) & ~(proposal.objective(noise, price) > to_beat)[:, None]
-        if not batch.any(failed):
-            return _reestimated(batch, proposal, noise)
-        if batch.width:
-            return _reestimated(
-                batch, model_at(batch, single.where(failed, proposal.ridges)), noise
-            )
+        if not batch.any(failed) or batch.width:
+            break
         tried = torch.where(failed, tried // 3, tried)
+    if batch.width:
+        proposal = model_at(batch, single.where(failed, proposal.ridges))
+    stale = scores.reestimates.gain > batch.tol[:, None]
+    return _reestimated(batch, proposal, noise) if batch.any(stale) else proposal
 
 
 def settled_ridges(batch: Batch, model: Model, noise: Tensor, enough: Tensor) -> Model:

@@ -50,81 +50,118 @@ class Survey(NamedTuple):
     best: Moves  # the one best of all these
 
 
+class _Kept(NamedTuple):
+    """Each slot's statistics, as they are with its column taken out: (problems, m)."""
+
+    variance: Tensor  # its entry of Sigma
+    signal: Tensor  # its squared mean over that variance and the noise, averaged over the outputs
+    sparsity: Tensor
+    relevance: Tensor
+
+
+class _Outside(NamedTuple):
+    """The first three fields of a `Survey`, and each slot's most relevant replacement."""
+
+    sparsity: Tensor
+    relevance: Tensor
+    promise: Tensor
+    rival: Tensor  # (problems, m): its column; the others are as they would be with the slot empty
+    rival_sparsity: Tensor
+    rival_relevance: Tensor
+
+
 def survey(batch: Batch, model: Model, noise: Tensor, price: float, swaps: bool = True) -> Survey:
-    outputs, (problems, slots), columns = batch.outputs, model.used.shape, batch.length.shape[1]
-    root, scale = model.root, (noise * outputs).rsqrt()[:, None, None]
-    # Each kept column's s and q, as they are with that column taken out.
-    variance = root.square().sum(1).masked_fill(~model.used, 1)
-    mean = model.mean * scale
-    signal = mean.square().sum(2) / variance
-    own_sparsity = (1 / variance - model.ridge).clamp(min=MIN_RIDGE**2)
-    own_relevance = signal / (variance * own_sparsity)
-    ceiling = batch.ceiling.gather(1, model.column)
+    outputs, ceiling = batch.outputs, batch.ceiling.gather(1, model.column)
     free, full = model.used & (ceiling == torch.inf), (model.size >= batch.budget)[:, None]
     swappable = free & (full | (price > 0))
-    swaps = swaps and batch.any(swappable)
-    to_beat = own_relevance.masked_fill(~swappable, torch.inf)[..., None]
+    kept = _kept(model, noise * outputs)
+    to_beat = kept.relevance.masked_fill(~swappable, torch.inf)
+    outside = _outside(
+        batch, model, noise, kept, to_beat if swaps and batch.any(swappable) else None
+    )
+
+    def entering(sparsity: Tensor, relevance: Tensor) -> tuple[Tensor, Tensor]:
+        ridge = best_ridge(sparsity, relevance)
+        return worth(sparsity, relevance, ridge, outputs).where(
+            ridge < torch.inf, -torch.inf
+        ), ridge
+
+    now = worth(kept.sparsity, kept.relevance, model.ridge, outputs)
+    better = best_ridge(kept.sparsity, kept.relevance).minimum(ceiling)
+    at_best = worth(kept.sparsity, kept.relevance, better, outputs)
+    doomed = free & (at_best <= price)
+    gain = torch.where(model.used & ~doomed, at_best - now, -torch.inf)
+    reestimates = Moves(gain, torch.full_like(model.column, NONE), model.column, better)
+
+    # The tolerance is added so that any deletion that loses nothing is made.
+    deleted = torch.where(doomed, price - now + 1.001 * batch.tol[:, None], -torch.inf)
+    gain, ridge = entering(outside.rival_sparsity, outside.rival_relevance)
+    swapped = (gain - now).where(swappable & (gain - now > batch.swap_tol[:, None]), -torch.inf)
+    enters = torch.where(swapped > deleted, outside.rival, NONE)
+    removals = Moves(swapped.fmax(deleted), model.column, enters, ridge)
+
+    gain, ridge = entering(outside.sparsity, outside.relevance)
+    gain = ((gain - price) * ADDITION_HANDICAP).masked_fill(full, -torch.inf)
+    every = torch.arange(gain.shape[1], device=gain.device).expand_as(gain)
+    additions = Moves(gain, torch.full_like(every, NONE), every, ridge)
+    best = joined(reestimates, removals, additions.best(1)).best(1)
+    return Survey(*outside[:3], reestimates, removals, additions, best)
+
+
+def _kept(model: Model, total_noise: Tensor) -> _Kept:
+    variance = model.root.square().sum(1).masked_fill(~model.used, 1)
+    signal = model.mean.square().sum(2) / (variance * total_noise[:, None])
+    sparsity = (1 / variance - model.ridge).clamp(min=MIN_RIDGE**2)
+    return _Kept(variance, signal, sparsity, signal / (variance * sparsity))
+
+
+def _outside(
+    batch: Batch, model: Model, noise: Tensor, kept: _Kept, to_beat: Tensor | None
+) -> _Outside:
+    """One pass over the columns. Swaps are scored if there is a relevance for them to beat."""
+    scale, deviation = (
+        (noise * batch.outputs).rsqrt()[:, None, None],
+        kept.variance.rsqrt()[..., None],
+    )
+    pull = 2 * deviation * scale * model.mean
+
+    def maps(rows: Tensor) -> list[Tensor]:
+        white = lower_times(model.root, rows)
+        leans = [] if to_beat is None else [upper_times(model.root.mT, white).mul_(deviation)]
+        return [white, model.white.mT @ white, *leans]
 
     length = batch.length.masked_fill(model.ridges < torch.inf, 0)
     sparsity, relevance = torch.empty_like(length), torch.empty_like(length)
     promise = torch.full_like(length, -torch.inf)
-    rival, rival_sparsity = torch.zeros_like(signal), torch.ones_like(signal)
-    rival_column = torch.zeros_like(model.column)
-    deviation = variance.rsqrt()[..., None]
+    rival, rival_sparsity = torch.zeros_like(model.column), torch.ones_like(kept.signal)
+    highest = torch.zeros_like(kept.signal)
     entries = PASS_ENTRIES if length.is_cpu else 64 * PASS_ENTRIES
-    parts = list(pieces(columns, problems * max(slots, outputs), entries, at_least=256))
-    for part, rows in zip(parts, batch.gram.rows(model.column, parts), strict=True):
-        white = lower_times(root, rows)
-        quality = torch.baddbmm(batch.overlap[:, part], white.mT, model.white, alpha=-1).mul_(scale)
-        energy = torch.linalg.vector_norm(quality, dim=2).square()
-        left = sparsity[:, part] = length[:, part] - white.square().sum(1)
+    parts = list(pieces(length.shape[1], len(length) * max(pull.shape[1:]), entries, at_least=256))
+    mapped = batch.gram.mapped(model.column, parts, maps)
+    for part, (white, explained, *leans) in zip(parts, mapped, strict=True):
+        quality = explained.sub_(batch.overlap[:, part].mT).mul_(-scale)
+        energy = quality.square().sum(1)
+        left = sparsity[:, part] = length[:, part] - white.square_().sum(1)
         relevance[:, part] = torch.where(left > MIN_SPARSITY, energy / left, 0)
-        if not swaps:
+        if to_beat is None:
             continue
-        # Taking slot i out adds lean_ij^2 to S_j, and lean_ij * mean_i / deviation_i to Q_j.
-        lean = upper_times(root.mT, white).mul_(deviation)
-        freed = torch.baddbmm(lean * signal[..., None], 2 * deviation * mean, quality.mT)
+        # Taking slot i out adds lean_ij^2 to S_j, and lean_ij * mean_i / sqrt(Sigma_ii) to Q_j.
+        (lean,), left = leans, left.masked_fill(length[:, part] == 0, -torch.inf)
+        freed = (lean * kept.signal[..., None]).baddbmm_(pull, quality)
+        room = torch.addcmul(left[:, None], lean, lean)
         freed = torch.addcmul(energy[:, None], freed, lean)
-        room = torch.addcmul(
-            left.masked_fill(length[:, part] == 0, -torch.inf)[:, None], lean, lean
-        )
         freed.div_(torch.nn.functional.threshold_(room, MIN_SPARSITY, torch.inf))
         best, place = freed.max(2)
-        rival_column = torch.where(best > rival, place + part.start, rival_column)
-        found = room.gather(2, place[..., None])[..., 0]
-        rival_sparsity, rival = torch.where(best > rival, found, rival_sparsity), rival.fmax(best)
-        promise[:, part] = freed.sub_(to_beat).amax(1)
-    promise.masked_fill_(length == 0, -torch.inf)
-    margin = torch.where(model.used, rival - to_beat[..., 0], promise.gather(1, model.column))
-    promise.scatter_(1, model.column, margin)
-
-    def entering(sparsity: Tensor, relevance: Tensor) -> tuple[Tensor, Tensor]:
-        ridge = best_ridge(sparsity, relevance)
-        gain = worth(sparsity, relevance, ridge, outputs)
-        return torch.where(ridge < torch.inf, gain, -torch.inf), ridge
-
-    now = worth(own_sparsity, own_relevance, model.ridge, outputs)
-    better = best_ridge(own_sparsity, own_relevance).minimum(ceiling)
-    at_best = worth(own_sparsity, own_relevance, better, outputs)
-    doomed, nothing = free & (at_best <= price), torch.full_like(model.column, NONE)
-    gain = torch.where(model.used & ~doomed, at_best - now, -torch.inf)
-    reestimates = Moves(gain, nothing, model.column, better)
-
-    # The tolerance is added so that any deletion that loses nothing is made.
-    deleted = torch.where(doomed, price - now + 1.001 * batch.tol[:, None], -torch.inf)
-    gain, ridge = entering(rival_sparsity, rival)
-    swapped = torch.where(
-        swappable & (gain - now > batch.swap_tol[:, None]), gain - now, -torch.inf
-    )
-    enters = torch.where(swapped > deleted, rival_column, NONE)
-    removals = Moves(swapped.fmax(deleted), model.column, enters, ridge)
-
-    gain, ridge = entering(sparsity, relevance)
-    gain = ((gain - price) * ADDITION_HANDICAP).masked_fill(full, -torch.inf)
-    every = torch.arange(columns, device=gain.device).expand_as(gain)
-    additions = Moves(gain, torch.full_like(every, NONE), every, ridge)
-    best = joined(reestimates, removals, additions.best(1)).best(1)
-    return Survey(sparsity, relevance, promise, reestimates, removals, additions, best)
+        rival = torch.where(best > highest, place + part.start, rival)
+        rival_sparsity = room.gather(2, place[..., None])[..., 0].where(
+            best > highest, rival_sparsity
+        )
+        highest, promise[:, part] = highest.fmax(best), freed.sub_(to_beat[..., None]).amax(1)
+    if to_beat is not None:
+        promise.masked_fill_(length == 0, -torch.inf)
+        margin = torch.where(model.used, highest - to_beat, promise.gather(1, model.column))
+        promise.scatter_(1, model.column, margin)
+    return _Outside(sparsity, relevance, promise, rival, rival_sparsity, highest)
 
 
 def add_pair(
