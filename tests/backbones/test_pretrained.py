@@ -11,6 +11,7 @@ from sdkt_plugin import SdktError, configure, evaluate, load_run, run
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.engine.assembly import build_backbone
+from sdkt_plugin.sweep.worker import Needs, check_needs
 
 
 @pytest.fixture
@@ -114,6 +115,10 @@ def test_finetune_decides_what_trains_and_the_run_outlives_its_source(
     assert same == (finetune != "full")
     assert (backbone.out_features == 128) == (finetune == "projection")
     assert evaluate(result.run_dir).nll == pytest.approx(result.nll, abs=1e-3)
+    # A sweep of the run asks whether a node can test it, and must not ask the hub.
+    check_needs(Needs.of([config], load_run(result.run_dir)))
+    with pytest.raises(SdktError):
+        check_needs(Needs.of([config], None))
 
 
 def test_frozen_features_are_cached_by_weights_preprocessing_and_data(embedded, quick, tmp_path):

@@ -198,9 +198,11 @@ def test_a_mistake_gets_one_line_and_no_model(fit, labelled, words, expected):
     assert not os.listdir()
 
 
-def test_fit_logs_its_cross_validation_and_names_no_image(sdkt, labelled, trained_run, mlflow_runs):
+def test_fit_logs_its_cross_validation_and_names_no_image(
+    sdkt, labelled, trained_run, mlflow_runs, uri
+):
     printed = sdkt("fit", labelled, "--out", "model", "--encoder", trained_run, "--json").json
-    (run,) = mlflow_runs(f"sqlite:///{Path('runs/mlflow.db').absolute()}")[1]
+    (run,) = mlflow_runs(uri)[1]
     assert run.data.metrics["accuracy"] == printed["sparse"]["accuracy"]
     assert run.data.metrics["gp_accuracy"] == printed["gp"]["accuracy"]
     assert run.data.metrics["support_vectors"] == len(printed["kept"])

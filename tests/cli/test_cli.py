@@ -42,7 +42,7 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
 
 
 def test_the_repeat_of_a_run_killed_while_it_logged_only_finishes_the_logging(
-    sdkt, quick_flags, tmp_path, monkeypatch
+    sdkt, quick_flags, tmp_path, monkeypatch, uri
 ):
     from sdkt_plugin.tracking.store import Store
 
@@ -157,7 +157,7 @@ def test_classes_too_small_for_the_protocol_are_reported_first_and_counted(sdkt)
     assert finished.json["results"][0]["classes"] == 2
 
 
-def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_path):
+def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_path, uri):
     ran = sdkt("run", "--method", "protonet", *quick_flags, "--no-tracking", "--json").json
     traced = sdkt(
         "frontier", ran["results"][0]["run_dir"], "--budget", 3, "--budget", 6, "--json"

@@ -49,3 +49,11 @@ def test_reproduce_prints_ours_beside_the_paper_and_repeats_no_finished_run(sdkt
     printed = sdkt("reproduce", *flags).out
     assert "99.52 ± 0.21" in printed
     assert "steps: 2 instead of 4000" in printed
+
+
+def test_a_reproduction_is_a_parent_run(sdkt, tiny_omniglot, uri, mlflow_runs):
+    flags = ["--data-root", tiny_omniglot, "--steps", 0, "--episodes", 2, "--set", "val_episodes=2"]
+    assert sdkt("reproduce", "omniglot", "--method", "protonet", "--seeds", 2, *flags).status == 0
+    *children, parent = mlflow_runs(uri)[1]
+    assert parent.info.run_name == "reproduction of omniglot"
+    assert [run.data.tags["mlflow.parentRunId"] for run in children] == [parent.info.run_id] * 2

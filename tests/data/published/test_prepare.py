@@ -216,6 +216,6 @@ def test_the_command_does_not_take_a_bare_path_for_a_source(sdkt, root, pickles,
 
 
 def test_data_prepared_in_format_1_opens():
-    split = MiniImageNet(Path(__file__).parents[1] / "fixtures" / "prepared-v1").load("test")
+    split = MiniImageNet(Path(__file__).parents[2] / "fixtures" / "prepared-v1").load("test")
     assert list(split.class_names) == ["n01", "n02"]
     assert [image.unique().tolist() for image in split.items] == [[40], [200]]
