@@ -14,27 +14,15 @@ _DEFAULT_METHODS = ["sparse-dkt", "sparse-dkt-shared", "dkt"]
 
 
 @app.command()
+@options.config_flags(
+    *options.EPISODE_FLAGS, "method", "strategy", "skip_unreadable", "backbone", "steps", "episodes"
+)
 def run(
-    context: typer.Context,
-    methods: options.Methods = None,
-    strategy: options.Strategy = None,
-    dataset: options.Dataset = None,
-    data_root: options.DataRoot = None,
-    skip_unreadable: options.SkipUnreadable = False,
-    backbone: options.Backbone = None,
-    ways: options.Ways = None,
-    shots: options.Shots = None,
-    queries: options.Queries = None,
-    steps: options.Steps = None,
-    episodes: options.Episodes = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
+    values: options.Values,
     out: options.Out = Path("runs"),
     resume: Annotated[bool, typer.Option(help="Go on with an interrupted, equal run.")] = True,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Meta-train, meta-test, log, and print accuracy against support vectors."""
@@ -42,7 +30,6 @@ def run(
     from sdkt_plugin.engine.experiment import run_all
     from sdkt_plugin.tracking import Tracker
 
-    values = options.gather(context)
     chosen = values.pop("method", None) or _DEFAULT_METHODS
     configs = configure_each(chosen if isinstance(chosen, list) else [chosen], values)
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
@@ -50,29 +37,18 @@ def run(
 
 
 @app.command("eval")
+@options.config_flags(*options.EPISODE_FLAGS, "strategy", "skip_unreadable", "episodes")
 def evaluate(
-    context: typer.Context,
+    values: options.Values,
     run_dir: options.RunDir,
-    strategy: options.Strategy = None,
-    dataset: options.Dataset = None,
-    data_root: options.DataRoot = None,
-    skip_unreadable: options.SkipUnreadable = False,
-    ways: options.Ways = None,
-    shots: options.Shots = None,
-    queries: options.Queries = None,
-    episodes: options.Episodes = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     split: options.Split = "test",
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Test a trained run again: under another strategy, protocol or dataset."""
     from sdkt_plugin.engine.evaluation import Tester
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
-    tester = Tester.open(run_dir, options.gather(context))
+    tester = Tester.open(run_dir, values)
     print_results([tester.test_and_store(split, tracker.log_result)], as_json)

@@ -13,8 +13,9 @@ app = typer.Typer()
 
 
 @app.command()
+@options.config_flags(*options.EPISODE_FLAGS)
 def explain(
-    context: typer.Context,
+    values: options.Values,
     run_dirs: Annotated[
         list[Path], Argument(metavar="RUN_DIR...", help="Folders that sdkt run made.")
     ],
@@ -26,20 +27,11 @@ def explain(
     episodes: Annotated[
         int, Option(min=0, help="The episodes to measure faithfulness on, from that one on.")
     ] = 1,
-    dataset: options.Dataset = None,
-    data_root: options.DataRoot = None,
-    ways: options.Ways = None,
-    shots: options.Shots = None,
-    queries: options.Queries = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     out: Annotated[
         Path | None, Option(help="The folder to write into; else a new one in the first run's.")
     ] = None,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Write the HTML report and the figures of one test episode."""
@@ -47,14 +39,12 @@ def explain(
     from sdkt_plugin.explain.episode import explain_episode
     from sdkt_plugin.explain.publishing import panel_table, write_report
 
-    changes = options.gather(context)
-    changes.pop("episodes", None)  # Here that flag counts the episodes of the faithfulness test.
     tracker = options.tracker_beside(run_dirs[0], tracking_uri, no_tracking)
     report = explain_episode(
         run_dirs,
         episode,
         strategies=strategies or (),
-        changes=changes,
+        changes=values,
         faithfulness_episodes=episodes,
     )
     folder = out or new_folder(run_dirs[0].absolute() / f"explain-episode-{episode}")

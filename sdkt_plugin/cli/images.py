@@ -20,8 +20,9 @@ SkipUnreadable = Annotated[
 
 
 @app.command()
+@options.config_flags("seed")
 def fit(
-    context: typer.Context,
+    values: options.Values,
     source: Annotated[
         Path, Argument(help="One subfolder a class, or a CSV of path, label and optional group.")
     ],
@@ -33,18 +34,15 @@ def fit(
     thumbnails: Annotated[bool, Option(help="Store the kept images' pictures and paths.")] = True,
     skip_unreadable: SkipUnreadable = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
-    seed: Annotated[int | None, Option(help="Decides the folds.")] = None,
     device: options.Device = None,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="max_vectors, price, image_size and so on."),
-    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fit a classifier to your own labelled images, and cross-validate it."""
+    """Fit a classifier to your own labelled images, and cross-validate it.
+
+    --set takes max_vectors, price, image_size and the other settings of rvm-shared.
+    """
     require_writable(out, overwrite=overwrite)
     from sdkt_plugin.classifier import fit_images, save_classifier
     from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER
@@ -54,18 +52,17 @@ def fit(
 
     tracking = not no_tracking and (tracking_uri or find_spec("mlflow"))
     tracker = Tracker(locate(tracking_uri, Path("runs")) if tracking else None, out=None)
-    settings = options.gather(context, flags=["seed"])
     fitted = fit_images(
         source,
         encoder or DEFAULT_ENCODER,
         thumbnails=thumbnails,
         skip_unreadable=skip_unreadable,
         device=device or "auto",
-        settings=settings,
+        settings=values,
     )
     save_classifier(fitted.classifier, out, overwrite=overwrite)
     summary = fitted.summary()
-    tracker.send(fit_record(out, summary, settings))
+    tracker.send(fit_record(out, summary, values))
     if as_json:
         print_json({"model": str(out), **summary})
         return

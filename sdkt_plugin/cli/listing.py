@@ -34,7 +34,9 @@ def list_registered(as_json: options.Json = False) -> None:
 @app.command()
 def check(
     method: Annotated[str, typer.Argument(help="A registered method.")],
-    assignments: options.Assignments = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check that a method keeps the rules of the interface. Status 1 if it does not."""

@@ -2,11 +2,13 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 from typer.core import TyperCommand
 
 from sdkt_plugin.base.errors import SdktError
@@ -16,55 +18,72 @@ if TYPE_CHECKING:
 
 RunDir = Annotated[Path, Argument(help="A folder that sdkt run made.", show_default=False)]
 
-Methods = Annotated[list[str] | None, Option("--method", help="A method; may be repeated.")]
-Strategy = Annotated[str | None, Option(help="Test under this strategy instead of the method's.")]
-Dataset = Annotated[str | None, Option(help="A dataset's name, or a folder of images.")]
 DataRoot = Annotated[Path | None, Option(help="The torchmeta root; else $SDKT_DATA_ROOT.")]
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Leave out the images that cannot be read.")
-]
-Backbone = Annotated[str | None, Option(help="conv4, resnet12, mlp, timm:NAME or hf:NAME.")]
-Ways = Annotated[int | None, Option(help="Classes in a test task.")]
-Shots = Annotated[int | None, Option(help="Support items a class.")]
-Queries = Annotated[int | None, Option(help="Query items a class.")]
-Steps = Annotated[int | None, Option(help="Meta-training steps; 0 trains nothing.")]
-Episodes = Annotated[int | None, Option(help="Test episodes.")]
-Seed = Annotated[int | None, Option(help="Decides the starting weights and every episode.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 Split = Annotated[Literal["val", "test"], Option(help="The classes to test on.")]
 Out = Annotated[Path, Option(help="The folder that run folders go into.")]
 TrackingUri = Annotated[str | None, Option(help="An MLflow URI; else SQLite beside the runs.")]
 Experiment = Annotated[str | None, Option(help="The MLflow experiment; else sdkt.")]
 NoTracking = Annotated[bool, Option("--no-tracking", help="Send nothing to MLflow.")]
-ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of keys and settings.")]
-Assignments = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Any key or setting; METHOD.KEY reaches one method."),
-]
+Values = dict[str, Any]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
+_CONFIG_FLAGS: dict[str, Any] = {
+    "method": Annotated[list[str] | None, Option(help="A method; may be repeated.")],
+    "strategy": Annotated[str | None, Option(help="Test under this instead of the method's own.")],
+    "dataset": Annotated[str | None, Option(help="A dataset's name, or a folder of images.")],
+    "data_root": DataRoot,
+    "skip_unreadable": Annotated[bool, Option("--skip-unreadable", help="Leave out bad images.")],
+    "backbone": Annotated[str | None, Option(help="conv4, resnet12, mlp, timm:NAME or hf:NAME.")],
+    "ways": Annotated[int | None, Option(help="Classes in a test task.")],
+    "shots": Annotated[int | None, Option(help="Support items a class.")],
+    "queries": Annotated[int | None, Option(help="Query items a class.")],
+    "steps": Annotated[int | None, Option(help="Meta-training steps; 0 trains nothing.")],
+    "episodes": Annotated[int | None, Option(help="Test episodes.")],
+    "seed": Annotated[int | None, Option(help="Decides starting weights, episodes and folds.")],
+    "device": Device,
+    "config": Annotated[Path | None, Option(help="A YAML file of keys and settings.")],
+    "set": Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Any key or setting; METHOD.KEY reaches one method."),
+    ],
+}
+EPISODE_FLAGS = ("dataset", "data_root", "ways", "shots", "queries", "seed", "device")
 
-def gather(context: Context, flags: Sequence[str] | None = None) -> dict[str, Any]:
-    """All the values that the user gave: the file, then the flags over it, then `--set`.
 
-    Args:
-        flags: those that count; by default all that are keys of the run config.
-    """
+def config_flags(*keys: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each key, `--config` and `--set`. It gets them all as `values`."""
+    added = [
+        Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for key, annotation in _CONFIG_FLAGS.items()
+        if key in (*keys, "config", "set")
+    ]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_flags(**given: Any) -> None:
+            command(_gather({flag.name: given.pop(flag.name) for flag in added}), **given)
+
+        _, *own = signature(command).parameters.values()
+        flags = [*added, *(each.replace(kind=each.KEYWORD_ONLY) for each in own)]
+        with_flags.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in flags}
+        return with_flags
+
+    return decorate
+
+
+def _gather(flags: dict[str, Any]) -> dict[str, Any]:
+    """The file, then the flags over it, then `--set`."""
     from sdkt_plugin.config.files import parse_assignments, read_yaml
-    from sdkt_plugin.config.run_config import RUN_KEYS
     from sdkt_plugin.config.scopes import flatten, not_overridden
 
-    given = context.params
-    later = {
-        k: given[k] for k in flags or RUN_KEYS if given.get(k) is not None and given[k] is not False
-    }
+    file, assignments = flags.pop("config"), flags.pop("set")
+    later = {key: value for key, value in flags.items() if value is not None}
     if "data_root" in later:
-        later["data_root"] = str(Path(later["data_root"]).expanduser().absolute())
-    if given.get("methods"):
-        later["method"] = list(given["methods"])
-    later |= flatten(parse_assignments(given["assignments"] or []))
-    written = read_yaml(Path(given["config_file"])) if given["config_file"] else {}
-    return not_overridden(flatten(written), later) | later
+        later["data_root"] = str(later["data_root"].expanduser().absolute())
+    later |= flatten(parse_assignments(assignments or []))
+    return not_overridden(flatten(read_yaml(file) if file else {}), later) | later
 
 
 def tracker_beside(run_dir: Path, uri: str | None, no_tracking: bool) -> "Tracker":

@@ -14,8 +14,9 @@ app = typer.Typer()
 
 
 @app.command()
+@options.config_flags(*options.EPISODE_FLAGS, "episodes")
 def frontier(
-    context: typer.Context,
+    values: options.Values,
     run_dir: options.RunDir,
     strategies: Annotated[
         list[str] | None, typer.Option("--strategy", help="A strategy; may be repeated.")
@@ -23,29 +24,18 @@ def frontier(
     budgets: Annotated[
         list[int] | None, typer.Option("--budget", min=1, help="Vectors; may be repeated.")
     ] = None,
-    dataset: options.Dataset = None,
-    data_root: options.DataRoot = None,
-    ways: options.Ways = None,
-    shots: options.Shots = None,
-    queries: options.Queries = None,
-    episodes: options.Episodes = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     split: options.Split = "test",
     out: Annotated[Path | None, typer.Option(help="For the table and the plots.")] = None,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Trace accuracy against support vectors for a trained run."""
     from sdkt_plugin.studies.frontier import trace_frontier
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
-    changes = options.gather(context)
     traced = trace_frontier(
-        run_dir, changes, strategies=strategies or (), budgets=budgets or (), split=split, out=out
+        run_dir, values, strategies=strategies or (), budgets=budgets or (), split=split, out=out
     )
     results = traced.results
     tracker.log_group(f"frontier of {Path(results[0].run_dir).name}", results, traced.files)
@@ -62,24 +52,17 @@ def frontier(
 
 
 @app.command()
+@options.config_flags(
+    "method", "data_root", "backbone", "queries", "steps", "episodes", "seed", "device"
+)
 def reproduce(
-    context: typer.Context,
+    values: options.Values,
     name: Annotated[str, typer.Argument(help="omniglot, cub or miniimagenet.")],
-    methods: options.Methods = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many; 3, or 1 if quick.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="A budget that suits a CPU.")] = False,
-    data_root: options.DataRoot = None,
-    backbone: options.Backbone = None,
-    queries: options.Queries = None,
-    steps: options.Steps = None,
-    episodes: options.Episodes = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     out: options.Out = Path("runs"),
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a table of the paper, or go on with it, and print ours beside theirs."""
@@ -88,10 +71,10 @@ def reproduce(
     from sdkt_plugin.studies import reproduction
     from sdkt_plugin.tracking import Tracker
 
-    values = options.gather(context)
-    if methods:
-        del values["method"]
-    plan = reproduction.plan(name, values, methods or (), seeds, quick)
+    methods = values.pop("method", [])
+    plan = reproduction.plan(
+        name, values, methods if isinstance(methods, list) else [methods], seeds, quick
+    )
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
     cuts = f"Not the full budget. {'; '.join(plan.cuts)}." if plan.cuts else ""
     notice(f"{len(plan.configs)} runs. {cuts}")

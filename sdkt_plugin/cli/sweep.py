@@ -19,8 +19,9 @@ app = typer.Typer()
 
 
 @app.command()
+@options.config_flags(*options.EPISODE_FLAGS, "method", "strategy", "backbone", "steps", "episodes")
 def sweep(
-    context: typer.Context,
+    values: options.Values,
     source: Annotated[
         str,
         typer.Argument(
@@ -36,40 +37,25 @@ def sweep(
         str | None, typer.Option(help="A shared folder or a bucket's URI, for checkpoints.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with this sweep.")] = False,
-    methods: options.Methods = None,
-    strategy: options.Strategy = None,
-    dataset: options.Dataset = None,
-    data_root: options.DataRoot = None,
-    backbone: options.Backbone = None,
-    ways: options.Ways = None,
-    shots: options.Shots = None,
-    queries: options.Queries = None,
-    steps: options.Steps = None,
-    episodes: options.Episodes = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     out: options.Out = Path("runs"),
     tracking_uri: options.TrackingUri = None,
     experiment: options.Experiment = None,
     no_tracking: options.NoTracking = False,
-    config_file: options.ConfigFile = None,
-    assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Search with Ray Tune for the Pareto front of accuracy against support vectors."""
     from sdkt_plugin.sweep import SweepFolder, load_spec, run_sweep
     from sdkt_plugin.tracking import Tracker
 
-    pinned = options.gather(context)
     folder = SweepFolder(source)
     if not folder.exists():
         spec = load_spec(source, num_samples=num_samples, run=run, at_most_vectors=at_most_vectors)
-    elif resume and not (pinned or run or at_most_vectors):
+    elif resume and not (values or run or at_most_vectors):
         spec, out = replace(folder.state().spec, num_samples=num_samples), folder.path.parent
     else:
         raise SdktError(f"{source} is a sweep's folder; add --resume, and change no setting")
     outcome = run_sweep(
-        spec.pinned(pinned) if pinned else spec,
+        spec.pinned(values) if values else spec,
         out,
         tracker=Tracker.open(tracking_uri, out, not no_tracking, experiment),
         address=address,

@@ -102,7 +102,7 @@ def plan(
     """Every method at every seed. A method with the preset `paper` runs with and without it."""
     if name not in PUBLISHED:
         raise SdktError(f"the paper has no table for {name!r}; {suggest(name, PUBLISHED)}")
-    for key in values.keys() & {"dataset", "method", "ways", "shots", "preset"}:
+    for key in values.keys() & {"dataset", "ways", "shots", "preset"}:
         raise SdktError(f"reproduce sets {key} as the paper does; use sdkt run to change it")
     methods, seeds = list(methods or METHODS), seeds or (1 if quick else SEEDS)
     full = {method: configure(method=method, dataset=name) for method in methods}

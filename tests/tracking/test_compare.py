@@ -1,5 +1,3 @@
-
-
 from sdkt_plugin.tracking import Tracker
 
 
