@@ -40,6 +40,7 @@ def test_a_benchmark_goes_past_a_failure_and_then_repeats_only_that(tmp_path, mo
     assert "no memory" not in (tmp_path / "speed.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_tests_resume_at_those_that_failed(tmp_path):
     (tmp_path / "test_it.py").write_text("""
 import os, pytest

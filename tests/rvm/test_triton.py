@@ -189,6 +189,7 @@ def test_without_the_check_no_value_is_read_back(
     [(80, (32, 128, 1)), (90, (32, 128, 1)), (90, (128, 128, 32)), (90, (128, 1024, 16))],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_kernel_compiles_in_float64_without_spills(capability: int, tile: Any) -> None:
     from registers import compiled, usage
 
@@ -198,6 +199,7 @@ def test_the_kernel_compiles_in_float64_without_spills(capability: int, tile: An
     assert usage(binary)["spilled bytes"] == 0
 
 
+@pytest.mark.slow
 def test_no_nan_reaches_the_argmax(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     script = tmp_path / "script.py"  # Triton reads a kernel's source from its file.
