@@ -32,6 +32,13 @@ triton = pytest.importorskip("triton")
 Solver = Callable[..., rvm.Fit]
 
 
+@pytest.fixture(autouse=True)
+def _recent_triton(request: pytest.FixtureRequest) -> None:
+    if not request.node.get_closest_marker("gpu"):
+        # Triton 3.3 compiles the kernel, but its interpreter cannot negate a boolean.
+        pytest.importorskip("triton", "3.6")
+
+
 @pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def solve(request: pytest.FixtureRequest) -> Iterator[Solver]:
     """`rvm.solve` on the Triton back end, given tensors on the CPU."""

@@ -33,7 +33,10 @@ def end_of(column: tl.tensor) -> tl.tensor:
 @triton.jit
 def _part(vector: tl.tensor, start: tl.tensor, like: tl.tensor) -> tl.tensor:
     """``vector[start:, None]``, as far as one block of rows ``like`` this one goes."""
-    count: tl.constexpr = min(vector.shape[0], BLOCK_ROWS, BLOCK_ENTRIES // like.shape[0])
+    # In Triton 3.3, `min` of constants is not a constant.
+    room: tl.constexpr = BLOCK_ENTRIES // like.shape[0]
+    most: tl.constexpr = room if room < BLOCK_ROWS else BLOCK_ROWS
+    count: tl.constexpr = most if most < vector.shape[0] else vector.shape[0]
     return tl.gather(vector, start + tl.arange(0, count), 0)[:, None]
 
 

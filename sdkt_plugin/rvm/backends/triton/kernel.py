@@ -299,7 +299,8 @@ def search(
                 sparsity, energy = _shifted(sparsity, quality, image, pull, step, outputs, True)
                 residual += step * tl.sum(pull * pull, 0)
                 gone, change = tl.where(first_ridge < INF, -1, place), step * direction
-                minus_outer(sigma, end_of(column), direction, change, gone, gone, True)
+                # Triton 3.3 takes a result that is not assigned for a return from this loop.
+                _ = minus_outer(sigma, end_of(column), direction, change, gone, gone, True)
                 strength = minus_outer(mean, outputs, step * pull, direction, -1, gone, True)
                 freed = slots == gone
                 variance = tl.where(freed, 0, variance - direction * change)
