@@ -1,13 +1,14 @@
 """Checks of the solver's input. Only `require_finite` reads a tensor's values."""
 
 import math
+from itertools import chain
 from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.rvm.design import Design, factors_of, shape_of
+from sdkt_plugin.rvm.design import Design, Pairwise, factors_of, row_pieces, shape_of
 
 MAX_ENTRIES = 2**28  # of any one matrix of one task: 16,384 squared, or 2 GiB
 
@@ -59,7 +60,8 @@ def _check_batch(tensor: Tensor, name: str, layout: str) -> None:
 
 
 def require_finite(design: Design, targets: Tensor) -> None:
-    if not all(torch.isfinite(factor).all() for factor in factors_of(design)):
+    computed = (piece for _, piece in row_pieces(design)) if isinstance(design, Pairwise) else ()
+    if not all(torch.isfinite(part).all() for part in chain(factors_of(design), computed)):
         raise SdktError("the design is not finite; look for NaN or inf in the features or kernel")
     if not torch.isfinite(targets).all():
         raise SdktError("the targets are not finite; remove the rows that hold NaN or inf")

@@ -8,6 +8,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from sdkt_plugin.base.errors import SdktError
+
 # A column that centring shrinks to this share of its squared norm holds only rounding error.
 CONSTANT_COLUMN = 1e-12
 # The entries a task of a piece, where a matrix is read piece by piece.
@@ -90,7 +92,13 @@ def formed(design: Design) -> Tensor:
     if isinstance(design, Tensor):
         return design
     if isinstance(design, Pairwise):
-        return design.function(design.left, design.right)
+        entries, shape = design.function(design.left, design.right), shape_of(design)
+        if entries.shape != shape:
+            raise SdktError(
+                f"the function of a Pairwise design must give {shape} for these items, not "
+                f"{tuple(entries.shape)}"
+            )
+        return entries
     left, right = design
     return left.double().bmm(right.double().mT)
 

@@ -10,7 +10,7 @@ from sdkt_plugin.rvm.backends.backend import Backend
 from sdkt_plugin.rvm.backends.blocks.columns import Columns, forms_gram, read_columns, require_room
 from sdkt_plugin.rvm.backends.blocks.model import Batch, model_at
 from sdkt_plugin.rvm.backends.blocks.search import Search, State
-from sdkt_plugin.rvm.design import PIECE_ENTRIES, Pairwise, exact_mean, shape_of, take_rows
+from sdkt_plugin.rvm.design import PIECE_ENTRIES, Pairwise, exact_mean, pieces, shape_of, take_rows
 from sdkt_plugin.rvm.fit import Fit, concatenate
 from sdkt_plugin.rvm.problem import MAX_PINNED_RIDGE, MIN_RIDGE, NOISE_FLOOR, Regressions, Settings
 
@@ -21,15 +21,26 @@ MAX_BLIND_COLUMNS, MAX_BLIND_VECTORS = 1024, 128
 RESOLUTION = 1e-14
 # Past this ridge, a kept column's own sparsity would be lost to rounding.
 MAX_STARTING_RIDGE = 1e8
-# On a CPU, this search is the quicker one from this many columns times outputs that share a model.
-MIN_CPU_QUALITIES = 100_000
+# From this many columns times outputs that share a model, a search of one column a step nears its
+# limit of steps. Factors have a low rank, and so smaller models.
+LARGE_MATRIX, LARGE_FACTORS = 40_000, 80_000
+# A factor of this many entries is better read in pieces than copied in float64.
+LARGE_FACTOR_ENTRIES = 2**25
+# The entries of a typical block's Gram matrix, which each problem in a batch has of its own.
+BLOCK_ENTRIES = 2**17
 
 
 class BlocksBackend(Backend):
     def suits(self, problem: Regressions, settings: Settings) -> bool:
-        together = problem.targets.shape[2] if settings.shared else 1
-        qualities = shape_of(problem.design)[2] * together
-        return isinstance(problem.design, Pairwise) or qualities >= MIN_CPU_QUALITIES
+        """Whether the problem is large. Only a CPU asks, since it has a quicker way for others."""
+        design, together = problem.design, problem.targets.shape[2] if settings.shared else 1
+        if isinstance(design, Tensor):
+            return design.shape[2] * together >= LARGE_MATRIX
+        if isinstance(design, Pairwise):
+            return True
+        (_, rows, features), columns = design[0].shape, design[1].shape[1]
+        bulky = max(rows, columns) * features >= LARGE_FACTOR_ENTRIES
+        return bulky or columns * together >= LARGE_FACTORS
 
     @torch.no_grad()
     def run(self, problem: Regressions, settings: Settings) -> Fit:
@@ -37,10 +48,13 @@ class BlocksBackend(Backend):
         (tasks, rows, columns), outputs = shape_of(problem.design), problem.targets.shape[2]
         formed = forms_gram(problem, settings)
         widest = max(columns, min(rows, PIECE_ENTRIES // columns), outputs * min(columns, 64))
-        room = chunks.CPU_CHUNK_ENTRIES if problem.targets.is_cpu else chunks.GPU_CHUNK_ENTRIES
-        size = max(room // max(columns * widest, rows * outputs), 1) if formed else 1
-        parts = (problem.of_tasks(slice(first, first + size)) for first in range(0, tasks, size))
+        room = _room(problem) if formed else 1
+        parts = map(problem.of_tasks, pieces(tasks, max(columns * widest, rows * outputs), room))
         return concatenate([_Chunk(part, settings, formed).solve() for part in parts])
+
+
+def _room(problem: Regressions) -> int:
+    return chunks.CPU_CHUNK_ENTRIES if problem.targets.is_cpu else chunks.GPU_CHUNK_ENTRIES
 
 
 class _Chunk:
@@ -58,15 +72,19 @@ class _Chunk:
         self.scale = self._each(self.columns.scale)
         may_wait = settings.check or targets.is_cpu or problem.steered
         self.blind = not may_wait and self.scale.shape[1] <= MAX_BLIND_COLUMNS
-        self.room = min(settings.budget, MAX_BLIND_VECTORS if self.blind else MAX_VECTORS)
+        self.capacity = min(settings.budget, MAX_BLIND_VECTORS if self.blind else MAX_VECTORS)
 
     def solve(self) -> Fit:
         batch = searched = self._batch()
         if (span := self.columns.span) is not None and self.together > span.shape[2]:
             # Rotating the outputs changes no gain, and leaves no more of them than features.
             searched = batch._replace(overlap=batch.overlap @ torch.linalg.qr(span).Q)
-        end = Search(self.settings, self.values).climb(searched, self._start(batch))
-        return self._fit(batch, end)
+        search, start = Search(self.settings, self.values), self._start(batch)
+        problems, columns = start.ridges.shape
+        entries = max(min(columns**2, BLOCK_ENTRIES), columns)
+        parts = pieces(problems, entries, _room(self.problem))
+        ends = [search.climb(searched.of(part), start.of(part)) for part in parts]
+        return self._fit(batch, State(*map(torch.cat, zip(*ends, strict=True))))
 
     def _each(self, by_task: Tensor) -> Tensor:
         return by_task[:, None].expand(-1, self.groups, -1).flatten(0, 1)
@@ -91,12 +109,12 @@ class _Chunk:
                 torch.full_like(scale, torch.inf).masked_fill(keep, MAX_PINNED_RIDGE)
             ),
             energy=energy,
-            budget=torch.full_like(energy, self.room, dtype=torch.long),
+            budget=torch.full_like(energy, self.capacity, dtype=torch.long),
             floor=floor,
             tol=(RESOLUTION * energy / least_noise).clamp(min=settings.tol),
             swap_tol=torch.zeros_like(energy),
             outputs=self.together,
-            width=self.room if self.blind else None,
+            width=self.capacity if self.blind else None,
         )
 
     def _start(self, batch: Batch) -> State:
@@ -125,7 +143,7 @@ class _Chunk:
         residual = (self.energy - model.white.square().sum(1).view_as(self.energy)).clamp(min=0)
         volume = model.volume / self.together + problem.observations * (math.tau * end.noise).log()
         volume += problem.intercept * math.log(rows) + 0 * self.scale.sum(1)  # NaN for bad input
-        cramped = (model.size >= self.room) & (self.room < self.settings.budget)
+        cramped = (model.size >= self.capacity) & (self.capacity < self.settings.budget)
         return Fit(
             alpha=alpha.mT.expand(-1, -1, outputs).clone(memory_format=torch.contiguous_format),
             weights=weights,

@@ -20,7 +20,7 @@ class FormedGram(NamedTuple):
     def one_each(cls, matrix: Tensor) -> "FormedGram":
         return cls(matrix, torch.arange(len(matrix), device=matrix.device))
 
-    def of(self, problems: Tensor) -> "FormedGram":
+    def of(self, problems: Tensor | slice) -> "FormedGram":
         return self._replace(task=self.task[problems])
 
     def between(self, rows: Tensor, columns: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ class FactoredGram(NamedTuple):
     metric: Tensor | None  # (d, d); None is the identity
     scale: Tensor  # (p,)
 
-    def of(self, problems: Tensor) -> "FactoredGram":
+    def of(self, problems: Tensor | slice) -> "FactoredGram":
         return self
 
     def between(self, rows: Tensor, columns: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     # The slots of every model where the host may not wait to count them; else None.
     width: int | None
 
-    def of(self, problems: Tensor) -> "Batch":
+    def of(self, problems: Tensor | slice) -> "Batch":
         tensors = (field[problems] for field in self[1:-2])
         return Batch._make([self.gram.of(problems), *tensors, self.outputs, self.width])
 

@@ -31,7 +31,7 @@ class State(NamedTuple):
     steps: Tensor
     converged: Tensor
 
-    def of(self, problems: Tensor) -> "State":
+    def of(self, problems: Tensor | slice) -> "State":
         return State(*(field[problems] for field in self))
 
 

@@ -10,8 +10,8 @@ from sdkt_plugin.rvm.backends.blocks.products import lower_times, upper_times
 from sdkt_plugin.rvm.design import pieces
 from sdkt_plugin.rvm.problem import ADDITION_HANDICAP, MIN_RIDGE, MIN_SPARSITY
 
-# The entries of each temporary of a pass over the columns.
-PASS_ENTRIES = 2**19
+# The entries of each temporary of a pass over the columns, and its least width.
+PASS_ENTRIES, MIN_PASS_COLUMNS = 2**19, 256
 NONE = -1
 
 
@@ -136,7 +136,9 @@ def _outside(
     rival, rival_sparsity = torch.zeros_like(model.column), torch.ones_like(kept.signal)
     highest = torch.zeros_like(kept.signal)
     entries = PASS_ENTRIES if length.is_cpu else 64 * PASS_ENTRIES
-    parts = list(pieces(length.shape[1], len(length) * max(pull.shape[1:]), entries, at_least=256))
+    parts = list(
+        pieces(length.shape[1], len(length) * max(pull.shape[1:]), entries, MIN_PASS_COLUMNS)
+    )
     mapped = batch.gram.mapped(model.column, parts, maps)
     for part, (white, explained, *leans) in zip(parts, mapped, strict=True):
         quality = explained.sub_(batch.overlap[:, part].mT).mul_(-scale)
