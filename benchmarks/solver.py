@@ -6,8 +6,9 @@
 FOLDER holds omniglot.safetensors and miniimagenet.safetensors, as export_features.py writes them.
 Without it, only digit pixels are used. A timed call runs from the design matrix to `fit.posterior`.
 
-"nats" is the mean log evidence of a head minus fastrvm's. The floor is what it would cost merely to
-verify the answer: the design read once, the Gram rows of the kept columns, and every column's S.
+"nats" is the mean log evidence of a head minus fastrvm's, with its standard error over episodes.
+The floor is what it would cost merely to verify the answer: the design read once, the Gram rows of
+the kept columns, and every column's S.
 """
 
 import argparse
@@ -35,8 +36,8 @@ def fit(design: Tensor | tuple[Tensor, Tensor], targets: Tensor, **settings: Any
     return result
 
 
-def fit_one_by_one(design: Tensor, targets: Tensor) -> None:
-    for task in zip(design.split(1), targets.split(1), strict=True):
+def fit_one_by_one(tasks: list[tuple[Tensor, Tensor]]) -> None:
+    for task in tasks:
         fit(*task)
 
 
@@ -59,15 +60,20 @@ def peers(options: argparse.Namespace) -> None:
     for workload in workloads(options.features):
         design, targets = workload.kernels(options.episodes)
         result, milliseconds = fit(design, targets), 1e3 / len(design)
-        batched = fastest(partial(fit, design, targets), options)
-        single = fastest(partial(fit_one_by_one, design, targets), options)
-        runs = [solver_peers.fastrvm(design, targets, options.clock) for _ in range(2)]
-        peer, baseline = min(seconds for seconds, _ in runs), evidence(design, targets, runs[0][1])
+        tasks = list(zip(design.split(1), targets.split(1), strict=True))
+        once, rounds = argparse.Namespace(clock=options.clock, repeats=1), []
+        for _ in range(options.repeats):  # In turns, so that a slow spell of the machine hits all.
+            peer, alpha = solver_peers.fastrvm(design, targets, options.clock)
+            calls = partial(fit, design, targets), partial(fit_one_by_one, tasks)
+            rounds.append([peer, *(fastest(call, once) for call in calls)])
+        peer, batched, single = map(min, zip(*rounds, strict=True))
+        baseline = evidence(design, targets, alpha)
         lead = evidence(design, targets, result.alpha) - baseline
         rows.append(
             [str(workload), f"{peer * milliseconds:.2f}"]
             + [f"{ours * milliseconds:.3f} ({peer / ours:.1f}x)" for ours in (batched, single)]
-            + [f"{lead.mean():+.2f}", f"{result.kept.sum(1).double().mean():.1f}"]
+            + [f"{lead.mean():+.2f} ± {lead.std() / len(lead) ** 0.5:.2f}"]
+            + [f"{result.kept.sum(1).double().mean():.1f}"]
             + floor(result, design)
         )
         # It is slow, and it cannot take a kernel whose mean is negative.

@@ -24,11 +24,17 @@ _ROOMIEST = "blocks"
 def run(name: str, problem: Regressions, settings: Settings) -> Fit:
     """Solve on the back end of this name, or for "auto" on the first that suits."""
     if name == "auto":
-        suitable = (each for each in _in_line(problem) if _load(each).suits(problem, settings))
-        name = next(suitable, _ROOMIEST)
+        name = _first_that_suits(problem, settings)
     with suppress(TooLargeError):
         return _load(name).run(problem, settings)
     return _load(_ROOMIEST).run(problem, settings)
+
+
+def _first_that_suits(problem: Regressions, settings: Settings) -> str:
+    for name in _in_line(problem):
+        if _load(name).suits(problem, settings):
+            return name
+    return _ROOMIEST
 
 
 def _in_line(problem: Regressions) -> tuple[str, ...]:

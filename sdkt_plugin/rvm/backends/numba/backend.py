@@ -62,8 +62,8 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
         centre=np.zeros((tasks, columns)),
     )
     cached_rows = min(columns, max(MAX_CACHE_ENTRIES // columns, MIN_CACHED_ROWS))
-    # A column on trial needs a row of the cache beside those of the kept ones.
-    slots = min(settings.budget, cached_rows - (cached_rows < columns), MAX_MODEL_SIZE)
+    # Beside the kept columns' rows, a cache that evicts needs one for a trial and its companion.
+    slots = min(settings.budget, cached_rows - 2 * (cached_rows < columns), MAX_MODEL_SIZE)
     keep = forbid = np.zeros((tasks, columns), np.bool_)
     if problem.keep is not None:
         keep = problem.keep.numpy(force=True).copy()

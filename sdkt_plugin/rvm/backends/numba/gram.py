@@ -12,13 +12,12 @@ from sdkt_plugin.rvm.backends.numba.lanes import (
     lane,
     load,
     load_some,
-    padded,
-    spread,
     store,
 )
 from sdkt_plugin.rvm.design import CONSTANT_COLUMN
 
 STRIP = 4 * LANES
+_TILE_ROWS = 6
 
 
 class Gram(NamedTuple):
@@ -32,11 +31,13 @@ class Gram(NamedTuple):
     overlap: np.ndarray  # (outputs, p): the targets' inner products with the unit columns
     offset: np.ndarray  # (outputs,): the targets' means with an intercept, else zero
     energy: np.ndarray  # (outputs,): their sums of squares, after centring
-    rows: np.ndarray  # (capacity, p): the cache; its odd width spreads rows over the CPU's caches
+    rows: np.ndarray  # (capacity, p): the cache; an odd width spreads it over the CPU's own
     row_of: np.ndarray  # (p,): a column's place in the cache, or -1
     owner: np.ndarray  # (capacity,): the column cached in a place, or -1
     cursor: np.ndarray  # (1,): the place to fill next
-    vector: np.ndarray  # (n,): scratch
+    uncached: np.ndarray  # (p,): 1 for a column without a place, else 0
+    unwanted: np.ndarray  # (p,): takes the second result of a pass that needs only one
+    vectors: np.ndarray  # (2, n): scratch
 
 
 @inlined
@@ -46,7 +47,9 @@ def in_strips(length: int) -> int:
 
 @allocating
 def new_gram(rows: int, columns: int, outputs: int, capacity: int) -> Gram:
-    by_column = aligned(2, columns)
+    by_column = aligned(4, in_strips(columns) + LANES)
+    vectors = aligned(2, rows + LANES)
+    by_column[:], vectors[:] = 0.0, 0.0
     return Gram(
         by_column[0],
         by_column[1],
@@ -57,7 +60,9 @@ def new_gram(rows: int, columns: int, outputs: int, capacity: int) -> Gram:
         np.empty(columns, np.int64),
         np.empty(capacity, np.int64),
         np.empty(1, np.int64),
-        np.zeros(padded(rows)),
+        by_column[2],
+        by_column[3],
+        vectors,
     )
 
 
@@ -65,7 +70,7 @@ def new_gram(rows: int, columns: int, outputs: int, capacity: int) -> Gram:
 def load_task(gram: Gram, design: np.ndarray, targets: np.ndarray, intercept: bool) -> bool:
     """Measure a task's columns and targets, and empty the cache. False if they are not finite."""
     rows, columns = design.shape
-    centre, scale, vector = gram.centre, gram.scale, gram.vector
+    centre, scale, vectors = gram.centre, gram.scale, gram.vectors
     gram.row_of[:], gram.owner[:], gram.cursor[0], centre[:], scale[:] = -1, -1, 0, 0.0, 0.0
     if intercept:
         for i in range(rows):
@@ -79,7 +84,7 @@ def load_task(gram: Gram, design: np.ndarray, targets: np.ndarray, intercept: bo
             store(scale, j, load(scale, j) + deviation * deviation)
     total = 0.0
     for j in range(columns):
-        energy = scale[j]
+        energy, gram.uncached[j] = scale[j], 1.0
         total += energy
         varies = energy > CONSTANT_COLUMN * (energy + rows * centre[j] ** 2)
         scale[j] = 1 / np.sqrt(energy) if varies else 0.0
@@ -92,58 +97,86 @@ def load_task(gram: Gram, design: np.ndarray, targets: np.ndarray, intercept: bo
                 varies |= targets[i, output] != targets[0, output]
             offset = offset / rows if varies else targets[0, output]
         for i in range(rows):
-            vector[i] = targets[i, output] - offset
-            energy += vector[i] ** 2
+            vectors[output % 2, i] = targets[i, output] - offset
+            energy += vectors[output % 2, i] ** 2
         gram.offset[output], gram.energy[output] = offset, energy
         total += energy
-        _project(design, centre, scale, vector, gram.overlap[output])
+        if output % 2:
+            _project(design, centre, scale, vectors, gram.overlap[output - 1], gram.overlap[output])
+        elif output == targets.shape[1] - 1:
+            _project(design, centre, scale, vectors, gram.overlap[output], gram.unwanted)
     return np.isfinite(total)
 
 
-@inlined
-def gram_row(gram: Gram, design: np.ndarray, column: int, slot_of: np.ndarray) -> int:
-    """The place of a column's row in the cache. Rows of kept columns are never evicted."""
-    if gram.row_of[column] < 0:
+@compiled
+def cache_rows(
+    gram: Gram, design: np.ndarray, column: int, companion: int, slot_of: np.ndarray
+) -> None:
+    """Give a column a place in the cache, and a ``companion`` too unless that is -1.
+
+    A pass is bound by reading the design, so that a second row costs little.
+    """
+    for k, new in enumerate((column, companion)):
+        if new < 0:
+            break
         place = gram.cursor[0]
-        while gram.owner[place] >= 0 and slot_of[gram.owner[place]] >= 0:
+        while gram.owner[place] >= 0 and slot_of[gram.owner[place]] >= 0:  # Kept rows stay.
             place = (place + 1) % len(gram.owner)
-        if gram.owner[place] >= 0:
-            gram.row_of[gram.owner[place]] = -1
-        gram.owner[place], gram.row_of[column] = column, place
+        evicted = gram.owner[place]
+        if evicted >= 0:
+            gram.row_of[evicted], gram.uncached[evicted] = -1, 1.0
+        gram.owner[place], gram.row_of[new], gram.uncached[new] = new, place, 0.0
         gram.cursor[0] = (place + 1) % len(gram.owner)
-        centre, scale = gram.centre[column], gram.scale[column]
+        centre, scale = gram.centre[new], gram.scale[new]
         for i in range(len(design)):
-            gram.vector[i] = (design[i, column] - centre) * scale
-        _project(design, gram.centre, gram.scale, gram.vector, gram.rows[place])
-    return gram.row_of[column]
+            gram.vectors[k, i] = (design[i, new] - centre) * scale
+    second = gram.rows[gram.row_of[companion]] if companion >= 0 else gram.unwanted
+    _project(design, gram.centre, gram.scale, gram.vectors, gram.rows[gram.row_of[column]], second)
 
 
 @compiled
 def _project(
-    design: np.ndarray, centre: np.ndarray, scale: np.ndarray, vector: np.ndarray, out: np.ndarray
+    design: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    vectors: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
 ) -> None:
-    """The inner products of every centred unit column with ``vector``, eight rows a pass."""
+    """The inner products of every centred unit column with each of two ``vectors``."""
     rows, columns = design.shape
     whole = columns - columns % LANES
-    out[:] = 0.0
-    for i in range(0, rows, LANES):
-        weights = load(vector, i)
+    for j in range(0, len(first), LANES):
+        store(first, j, 0.0)
+    for j in range(0, len(second), LANES):
+        store(second, j, 0.0)
+    for i in range(0, rows, _TILE_ROWS):
+        weights = load(vectors, (0, i)), load(vectors, (1, i))
         for j in range(0, whole, LANES):
-            store(out, j, load(out, j) + _tile(design, centre, weights, i, j, LANES))
+            _add_tile(design, centre, weights, i, j, LANES, first, second)
         if whole < columns:
-            rest = _tile(design, centre, weights, i, whole, columns - whole)
-            store(out, whole, load(out, whole) + rest)
+            _add_tile(design, centre, weights, i, whole, columns - whole, first, second)
     for j in range(0, columns, LANES):
-        store(out, j, load(out, j) * load(scale, j))
+        store(first, j, load(first, j) * load(scale, j))
+        store(second, j, load(second, j) * load(scale, j))
 
 
 @inlined
-def _tile(
-    design: np.ndarray, centre: np.ndarray, weights: Lanes, i: int, j: int, count: int
-) -> Lanes:
-    """``weights @`` the centred tile at (i, j). Rows past the end repeat the last, at weight 0."""
-    product, mean = spread(0.0), load(centre, j)
-    for k in range(LANES):
-        row = min(i + k, len(design) - 1)
-        product += lane(weights, k) * (load_some(design, (row, j), count) - mean)
-    return product
+def _add_tile(
+    design: np.ndarray,
+    centre: np.ndarray,
+    weights: tuple[Lanes, Lanes],
+    i: int,
+    j: int,
+    width: int,
+    first: np.ndarray,
+    second: np.ndarray,
+) -> None:
+    """Rows past the design's end repeat its last, at weight zero."""
+    mean, a, b = load(centre, j), load(first, j), load(second, j)
+    for k in range(_TILE_ROWS):
+        entries = load_some(design, (min(i + k, len(design) - 1), j), width) - mean
+        a += lane(weights[0], k) * entries
+        b += lane(weights[1], k) * entries
+    store(first, j, a)
+    store(second, j, b)

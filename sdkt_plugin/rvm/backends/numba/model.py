@@ -16,9 +16,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdkt_plugin.rvm.backends.numba.gram import STRIP, Gram, gram_row, in_strips
+from sdkt_plugin.rvm.backends.numba.gram import STRIP, Gram, cache_rows, in_strips
 from sdkt_plugin.rvm.backends.numba.jit import allocating, compiled, inlined
-from sdkt_plugin.rvm.backends.numba.lanes import LANES, aligned, load, spread, store, total, where
+from sdkt_plugin.rvm.backends.numba.lanes import (
+    LANES,
+    aligned,
+    load,
+    ranked,
+    spread,
+    store,
+    total,
+    where,
+    winner,
+)
 from sdkt_plugin.rvm.problem import ILL_CONDITIONED, MAX_PINNED_RIDGE, MIN_RIDGE, MIN_SPARSITY
 
 
@@ -39,7 +49,7 @@ class Model(NamedTuple):
     direction: np.ndarray  # (slots,): u
     slot_scratch: np.ndarray  # (slots,)
     sigma: np.ndarray  # (slots, slots)
-    cholesky: np.ndarray  # (slots, slots): as of the last `refresh`, with 1 / its diagonal
+    cholesky: np.ndarray  # (slots, slots): as of the last `factorise`, with 1 / its diagonal
     mean: np.ndarray  # (outputs, slots)
     slot_of: np.ndarray  # (p,): -1 outside the model
     threshold: np.ndarray  # (p,): the S that a column needs to enter; inf if kept or barred
@@ -96,9 +106,10 @@ def start_at(
         ceiling = MAX_PINNED_RIDGE if keep[column] else np.inf
         ridge = min(max(alpha[column] * noise * gram.scale[column] ** 2, MIN_RIDGE), ceiling)
         if gram.scale[column] > 0 and ridge < np.inf:
-            model.row[model.size[0]] = gram_row(gram, design, column, model.slot_of)
+            if gram.row_of[column] < 0:
+                cache_rows(gram, design, column, -1, model.slot_of)
             slot = _occupy_slot(model, column, ceiling)
-            model.ridge[slot] = ridge
+            model.row[slot], model.ridge[slot] = gram.row_of[column], ridge
 
 
 @compiled
@@ -113,33 +124,35 @@ def refresh(model: Model, gram: Gram, first_output: int) -> None:
             quality = load(gram.overlap, (first_output + output, j))
             store(model.quality, (output, j), quality)
             store(model.energy, j, load(model.energy, j) + quality * quality)
-    for slot in range(model.size[0]):
-        _prepare_slot(model, gram, slot)
-        precision = _extend_cholesky(model, slot, gram.rows[model.row[slot], model.column[slot]])
-        _finish_aim(model, gram, slot, model.column[slot])
-        _update(model, slot + 1, -1 / precision)
-
-
-@inlined
-def _extend_cholesky(model: Model, slot: int, length: float) -> float:
-    """Factorise one more row, and get Sigma g as the direction. Returns ridge + S.
-
-    Substitution is backward stable, which a product with Sigma is not.
-    """
     lower, direction = model.cholesky, model.direction
-    for k in range(slot):
-        entry = model.slot_scratch[k]
-        for term in range(k):
-            entry -= lower[k, term] * direction[term]
-        lower[slot, k] = direction[k] = entry * lower[k, k]
-        length -= direction[k] ** 2
-    for k in range(slot - 1, -1, -1):
-        direction[k] = weight = direction[k] * lower[k, k]
-        for term in range(k):
-            direction[term] -= weight * lower[k, term]
-    precision = model.ridge[slot] + max(length, 0.0)
-    lower[slot, slot] = 1 / np.sqrt(precision)
-    return precision
+    factorise(model, gram)
+    for slot in range(model.size[0]):
+        _blank_slot(model, slot)
+        # Sigma g by substitution, which is backward stable; a product with Sigma is not.
+        for k in range(slot):
+            direction[k] = lower[slot, k]
+        for k in range(slot - 1, -1, -1):
+            direction[k] = weight = direction[k] * lower[k, k]
+            for term in range(k):
+                direction[term] -= weight * lower[k, term]
+        _finish_aim(model, gram, slot, model.column[slot])
+        _update(model, slot + 1, -(lower[slot, slot] ** 2))
+
+
+@compiled
+def factorise(model: Model, gram: Gram) -> None:
+    """Fill `Model.cholesky`, the factor of ``G + diag(ridge)`` over the slots."""
+    lower, column = model.cholesky, model.column
+    for slot in range(model.size[0]):
+        row = gram.rows[model.row[slot]]
+        sparsity = row[column[slot]]
+        for k in range(slot):
+            entry = row[column[k]]
+            for term in range(k):
+                entry -= lower[k, term] * lower[slot, term]
+            lower[slot, k] = entry = entry * lower[k, k]
+            sparsity -= entry**2
+        lower[slot, slot] = 1 / np.sqrt(model.ridge[slot] + max(sparsity, 0.0))
 
 
 @inlined
@@ -157,8 +170,12 @@ def aim_at_kept(model: Model, gram: Gram, slot: int) -> None:
 def aim_at_new(model: Model, gram: Gram, design: np.ndarray, column: int) -> float:
     """Set the direction, image and pull for adding ``column`` in the next slot. Returns its S."""
     size, direction, error = model.size[0], model.direction, model.slot_scratch
-    model.row[size] = gram_row(gram, design, column, model.slot_of)
-    _prepare_slot(model, gram, size)
+    if gram.row_of[column] < 0:
+        cache_rows(gram, design, column, _likely_next(model, gram, column), model.slot_of)
+    model.row[size] = gram.row_of[column]
+    _blank_slot(model, size)
+    for k in range(size):
+        error[k] = gram.rows[model.row[size], model.column[k]]
     _add_sigma_times(model, error)
     if trace(model) > ILL_CONDITIONED:
         # A product with an explicit inverse loses the digits that tell nearly parallel columns
@@ -199,8 +216,19 @@ def trace(model: Model) -> float:
 
 
 @inlined
-def _prepare_slot(model: Model, gram: Gram, slot: int) -> None:
-    """Zero a free slot and the direction, and put the slot's g in ``slot_scratch``."""
+def _likely_next(model: Model, gram: Gram, column: int) -> int:
+    """The most relevant column, other than this one, that has no row in the cache; or -1."""
+    leaders, gram.uncached[column] = spread(0.0), 0.0
+    for j in range(0, len(model.slot_of), LANES):
+        sparsity, energy = load(model.sparsity, j), load(model.energy, j) * load(gram.uncached, j)
+        relevance = where(sparsity > load(model.threshold, j), energy / sparsity, 0.0)
+        leaders = ranked(leaders, relevance, j)
+    return winner(leaders)
+
+
+@inlined
+def _blank_slot(model: Model, slot: int) -> None:
+    """Zero the first free slot, and the direction."""
     for k in range(0, slot + 1, LANES):
         store(model.sigma, (slot, k), 0.0)
         store(model.direction, k, 0.0)
@@ -210,9 +238,6 @@ def _prepare_slot(model: Model, gram: Gram, slot: int) -> None:
             store(model.sigma, (k, slot), 0.0)
         for output in range(len(model.pull)):
             store(model.mean, (output, slot), 0.0)
-    row = gram.rows[model.row[slot]]
-    for k in range(slot):
-        model.slot_scratch[k] = row[model.column[k]]
 
 
 @inlined
@@ -253,27 +278,27 @@ def _set_image(model: Model, gram: Gram, size: int) -> None:
 
 @inlined
 def _update(model: Model, size: int, step: float) -> None:
-    sigma, direction, image = model.sigma, model.direction, model.image
+    sigma, mean, direction, pull = model.sigma, model.mean, model.direction, model.pull
     for k in range(0, size, LANES):
         along = load(direction, k)
-        store(model.variance, k, load(model.variance, k) - step * along * along)
-    for other in range(size):
-        scaled = step * direction[other]
-        for k in range(0, size, LANES):
-            store(sigma, (other, k), load(sigma, (other, k)) - scaled * load(direction, k))
-    for j in range(0, len(model.slot_of), LANES):
-        along = load(image, j)
-        store(model.sparsity, j, load(model.sparsity, j) + step * along * along)
-    for output in range(len(model.pull)):
-        scaled, mean = step * model.pull[output], model.mean[output]
-        model.residual[0] += scaled * model.pull[output]
-        for k in range(0, size, LANES):
-            store(mean, k, load(mean, k) - scaled * load(direction, k))
+        change = step * along
+        store(model.variance, k, load(model.variance, k) - change * along)
+        for other in range(size):
+            store(sigma, (other, k), load(sigma, (other, k)) - change * direction[other])
+        for output in range(len(pull)):
+            store(mean, (output, k), load(mean, (output, k)) - change * pull[output])
+    for output in range(len(pull)):
+        scaled = step * pull[output]
+        model.residual[0] += scaled * pull[output]
         for j in range(0, len(model.slot_of), LANES):
-            quality = load(model.quality, (output, j)) + scaled * load(image, j)
+            image = load(model.image, j)
+            quality = load(model.quality, (output, j)) + scaled * image
             store(model.quality, (output, j), quality)
-            energy = load(model.energy, j) if output else spread(0.0)
-            store(model.energy, j, energy + quality * quality)
+            if output == 0:
+                store(model.sparsity, j, load(model.sparsity, j) + step * image * image)
+                store(model.energy, j, quality * quality)
+            else:
+                store(model.energy, j, load(model.energy, j) + quality * quality)
 
 
 @inlined

@@ -10,7 +10,7 @@ import torch
 
 from sdkt_plugin.rvm.backends.numba.gram import Gram
 from sdkt_plugin.rvm.backends.numba.jit import allocating, entry_point
-from sdkt_plugin.rvm.backends.numba.model import Model
+from sdkt_plugin.rvm.backends.numba.model import Model, factorise
 from sdkt_plugin.rvm.fit import Fit, Posterior
 
 
@@ -39,13 +39,14 @@ def write_results(
     task: int,
     first: int,
 ) -> np.ndarray:
-    """Record a model that was just refreshed. Returns Sigma for the unscaled columns, ascending."""
+    """Record a finished model. Returns Sigma for the unscaled columns, in ascending order."""
     size, weights = model.size[0], model.slot_scratch
     kept, found = np.empty(size, np.int64), 0
     for column in range(len(model.slot_of)):
         if model.slot_of[column] >= 0:
             kept[found], found = column, found + 1
     covariance = np.empty((size, size))
+    factorise(model, gram)
     for k, column in enumerate(kept):
         slot = model.slot_of[column]
         for other in range(k + 1):
@@ -134,8 +135,10 @@ def _compact(
         size = max(size, sizes[task])
 
     index, weights = np.empty((tasks, size), np.int64), np.zeros((tasks, size, outputs))
-    covariance, centre = np.zeros((tasks, groups, size, size)), np.zeros((tasks, size))
-    base_variance, place = np.empty((tasks, outputs)), np.empty(size, np.int64)
+    is_compact = groups == 1 and own_covariance.shape[3] == size
+    covariance = own_covariance if is_compact else np.zeros((tasks, groups, size, size))
+    centre = np.zeros((tasks, size))
+    base_variance, place = np.empty((tasks, outputs)), np.empty(size, np.uint64)
     for task in range(tasks):
         index[task] = -1
         for output in range(outputs):
@@ -145,12 +148,13 @@ def _compact(
             index[task, k], centre[task, k] = column, all_centres[task, column]
             for output in range(outputs):
                 weights[task, k, output] = all_weights[task, column, output]
-        for group in range(groups):
+        for group in range(0 if is_compact else groups):
             count = 0
             for k in range(sizes[task]):
                 place[count] = k
                 count += alpha[task, union[task, k], group] != np.inf
-            for k, other in np.ndindex(count, count):
-                entry = own_covariance[task, group, k, other]
-                covariance[task, group, place[k], place[other]] = entry
+            for k in range(count):
+                source, row = own_covariance[task, group, k], covariance[task, group, place[k]]
+                for other in range(count):
+                    row[place[other]] = source[other]
     return index, weights, covariance, centre, base_variance

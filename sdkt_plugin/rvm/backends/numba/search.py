@@ -39,6 +39,8 @@ from sdkt_plugin.rvm.problem import (
 # The gain; a column and its new ridge; and for a double move a second column and ridge, else -1.
 Move = tuple[float, int, float, int, float]
 NO_MOVE: Move = (-np.inf, -1, np.inf, -1, np.inf)
+# Statistics of no more wear than this (see `MAX_WEAR`) are good to about ten digits.
+_MAX_FINAL_WEAR = 1e6
 
 
 @compiled
@@ -56,7 +58,7 @@ def search(
 ) -> tuple[float, bool, int]:
     """Climb from ``alpha`` and ``noise``. Returns the noise, convergence, and the steps taken.
 
-    It stops only on statistics that were solved afresh, and leaves the model so.
+    It stops only on sound statistics: solved afresh, or barely worn since.
     """
     tol, outputs, slots = settings.tol, len(model.pull), len(model.column)
     values, energy = max(observations, 1) * outputs, 0.0
@@ -65,18 +67,18 @@ def search(
     floor = NOISE_FLOOR * (energy / values if energy > 0 else settings.noise)
     noise = max(noise, floor) if settings.learn_noise else noise
     start_at(model, gram, design, alpha, noise, keep, forbid)
-    steps, held, fresh, wear = 0, settings.learn_noise, False, np.inf
+    steps, held, sound, wear = 0, settings.learn_noise, False, np.inf
     while True:
         if not wear < MAX_WEAR:
             refresh(model, gram, first_output)
-            fresh, wear = True, trace(model)
+            sound, wear = True, trace(model)
         size, held = model.size[0], held and steps < NOISE_WARM_UP
         if settings.learn_noise and not held:
             noise = max(model.residual[0] / values, floor)
         move = _single_move(model, noise, settings)
         if not move[0] > tol and (settings.price > 0 or size == settings.budget):
             move = _swap(model, gram, noise)
-        if not (fresh or move[0] > tol):
+        if not (sound or move[0] > tol):
             wear = np.inf
             continue
         if not move[0] > tol and size + 2 <= min(settings.budget, slots):
@@ -86,14 +88,15 @@ def search(
         if settled and held:
             held = False
         elif settled or steps == settings.max_iter or (size == slots and model.slot_of[column] < 0):
-            if fresh:
+            if sound:
                 return noise, settled, steps
             wear = np.inf
         else:
             while column >= 0:
                 set_ridge(model, gram, design, column, ridge)
                 column, ridge, second = second, second_ridge, -1
-            steps, fresh, wear = steps + 1, False, wear + abs(trace(model))
+            steps, wear = steps + 1, wear + abs(trace(model))
+            sound = wear < _MAX_FINAL_WEAR
 
 
 @inlined
@@ -187,7 +190,9 @@ def _bound_kept_gains(model: Model, noise: float, settings: Settings) -> int:
     """Bound `_kept_move`'s gains, without a logarithm, in ``slot_scratch``. Returns the top slot.
 
     With u = ridge Sigma_jj and x = Q^2 / (S noise) = a / (1 - u), no change of ridge gains more
-    than (x - 1 - log x) / 2 an output, and a deletion gains (-log u - a / u) / 2.
+    than (x - 1 - log x) / 2 an output, and a deletion gains (-log u - a / u) / 2. The bounds are::
+
+        x - 1 - log x <= (x - 1)^2 / (x + min(x, 1))        -log u <= (1 - u^2) / (2 u)
     """
     outputs, price, leaders = float(len(model.pull)), settings.price, spread(0.0)
     for k in range(0, model.size[0], LANES):
@@ -201,8 +206,8 @@ def _bound_kept_gains(model: Model, noise: float, settings: Settings) -> int:
         stays = (excess > 0.0) & (outputs * excess * excess > 4 * price * a * u * rest)
         goes = (excess < 0.0) & (load(model.ceiling, k) > MAX_PINNED_RIDGE)
         above = where(goes, DELETION_DISCOUNT * (1.0 - u * u - 2.0 * a), (a - rest) * (a - rest))
-        below = where(goes, u, rest * where(a < rest, a, rest))
-        bound = 0.25 * outputs * above / below
+        below = where(goes, u + u, rest * (a + where(a < rest, a, rest)))
+        bound = 0.5 * outputs * above / below
         bound += where(stays, 0.0, DELETION_DISCOUNT * price + settings.tol)
         bound = where(u > 0.0, bound, 0.0)
         store(model.slot_scratch, k, bound)
@@ -226,7 +231,8 @@ def _single_move(model: Model, noise: float, settings: Settings) -> Move:
         outputs, candidate = len(model.pull), _best_candidate(model, model.energy, 0.0, noise)
         _, sparsity, signal = candidate
         # The same bound, with x = q^2 / (s noise), spares most steps the logarithm.
-        if 0.25 * outputs * (signal - sparsity) ** 2 > (best_gain + settings.price) * sparsity**2:
+        excess, needed = max(signal - sparsity, 0.0), max(best_gain, 0.0) + settings.price
+        if 0.5 * outputs * excess**2 > needed * sparsity * (signal + sparsity):
             worth, column, ridge = _addition(candidate, outputs)
             gain = (worth - settings.price) * ADDITION_HANDICAP
             if gain > best_gain:
