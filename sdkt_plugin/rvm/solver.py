@@ -37,7 +37,8 @@ def solve(
 
     Args:
         design: (tasks, n, p), or factors (tasks, n, d) and (tasks, p, d) that stand for
-            ``left @ right.mT``. Any real dtype and device; no gradient flows through the fit.
+            ``left @ right.mT``, or a `Pairwise`. Any real dtype and device; no gradient flows
+            through the fit.
         targets: (tasks, n, outputs).
         noise: the variance of the noise, or its starting value if it is learned.
         learn_noise: fit the noise too, down to 1e-4 of the targets' variance.
@@ -50,12 +51,14 @@ def solve(
         keep: a boolean mask, (tasks, p) or (p,), of columns that every output keeps. They count
             as vectors. A column of zeros, or a constant one beside an intercept, is left out.
         forbid: such a mask of columns that no output keeps.
-        tol: stop when no move gains this many nats.
+        tol: stop when no move gains this many nats. "blocks" asks more of a swap in a model of
+            over 256 vectors: ``100 * tol`` times what the average vector has gained.
         max_iter: stop, not converged, after this many steps.
-        backend: "reference", "numba" or "triton"; "auto" takes the tuned one for the device.
-            A problem too large for "triton" goes to "numba", and ``fit.backend`` says so.
-        check: if false, "triton" never waits for the device. Input that is not finite then gives
-            NaN evidence, not an error, and a model that outgrows its tile stops, not converged.
+        backend: "reference", "numba", "triton" or "blocks"; "auto" chooses by device and size.
+            A problem too large for one goes to "blocks", and ``fit.backend`` says so.
+        check: if false, "triton" never waits for the device, nor does "blocks" on up to 1,024
+            columns without a start or a mask. Input that is not finite then gives NaN evidence,
+            not an error, and a model that outgrows 128 vectors stops, not converged.
 
     Raises:
         SdktError: for input of the wrong shape or range, not finite, or past the size limit.

@@ -17,8 +17,9 @@ from sdkt_plugin.rvm.problem import Settings
 WARM_UP = 8
 # A search that rounding keeps from rising for this many steps in a row stops, not converged.
 PATIENCE = 20
-# A search that may not ask whether it has ended takes this many steps.
-BLIND_STEPS = 48
+# A search that may not ask whether it has ended takes this many turns. It cannot tell when a pair
+# is worth trying either, which costs more than a step, and so tries one only every few turns.
+BLIND_TURNS, BLIND_TURNS_A_PAIR = 96, 8
 # Swaps trickle on for thousands of steps in a model of more vectors than this. There, a swap must
 # gain ``tol`` times this factor times what the average vector has gained: by default a hundredth.
 MAX_EXACTLY_SWAPPED, SWAP_FACTOR = 256, 100
@@ -46,6 +47,7 @@ class Search:
         final, price = State(*(field.clone() for field in state)), self.settings.price
         place, idle = torch.ones_like(state.steps).cumsum(0) - 1, torch.zeros_like(state.steps)
         highest, model = torch.full_like(state.noise, -torch.inf), model_at(batch, state.ridges)
+        last_turn = min(BLIND_TURNS, self.settings.max_iter + 1) if batch.width else None
         for turn in count():
             state = self._with_best_noise(batch, model, state)
             value = model.objective(state.noise, price) - 0.5 * self.values * state.noise.log()
@@ -54,15 +56,16 @@ class Search:
                 batch = batch._replace(swap_tol=self._swap_tol(batch, model, state.noise))
             scores = survey(batch, model, state.noise, price)
             stuck = ~(scores.best.gain[:, 0] > batch.tol)
-            paired, with_pair = self._pair(batch, model, scores, state.noise, stuck)
+            due = not batch.width or turn % BLIND_TURNS_A_PAIR == 0 or turn == last_turn
+            paired, with_pair = self._pair(batch, model, scores, state.noise, stuck, due)
 
-            settled, sound = stuck & ~paired, value.isfinite()
+            settled, sound = stuck & ~paired & due, value.isfinite()
             state = state._replace(converged=settled & ~state.held & sound)
             spent = ~settled & (state.steps >= self.settings.max_iter)
             ended = (
                 spent | (idle >= PATIENCE) | ~sound | (state.converged if self.whole else settled)
             )
-            if batch.width and turn == min(BLIND_STEPS, self.settings.max_iter + 1):
+            if turn == last_turn:
                 return state
             if leaving := not batch.width and bool(ended.any()):
                 for field, now in zip(final, state, strict=True):
@@ -74,7 +77,7 @@ class Search:
             if batch.any(stepping):
                 moved, steps = self._advance(batch, model, scores, state)
                 model = model.or_else(batch, stepping, moved)
-            if batch.any(paired):
+            if due and batch.any(paired):
                 model = model_at(batch, torch.where(paired[:, None], with_pair, model.ridges))
             steps = torch.where(stepping, steps, state.steps + paired)
             state = state._replace(ridges=model.ridges, held=state.held & ~settled, steps=steps)
@@ -97,11 +100,11 @@ class Search:
         return torch.where(model.size > MAX_EXACTLY_SWAPPED, relative, 0)
 
     def _pair(
-        self, batch: Batch, model: Model, scores: Survey, noise: Tensor, stuck: Tensor
+        self, batch: Batch, model: Model, scores: Survey, noise: Tensor, stuck: Tensor, due: bool
     ) -> tuple[Tensor, Tensor]:
         """Which of the stuck problems gain by adding two columns at once, and their ridges then."""
         trying = stuck & (model.size + 2 <= batch.budget)
-        if not (self.whole and batch.any(trying)):
+        if not (due and self.whole and batch.any(trying)):
             return torch.zeros_like(stuck), model.ridges
         gain, ridges = add_pair(batch, model, scores, noise, self.settings.price)
         return trying & (gain > batch.tol), ridges
