@@ -13,7 +13,7 @@ from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
-from sdkt_plugin.rvm.design import Design
+from sdkt_plugin.kernels import Design
 from sdkt_plugin.rvm.evidence import predictive_mean
 
 _SOLVER_SETTINGS = ("learn_noise", "intercept", "tol", "max_iter", "backend")
@@ -108,7 +108,7 @@ class RVM(KernelStrategy):
         groups = 1 if self.shared else None
         return fit.alpha[..., :groups], fit.noise[:, :groups]
 
-    def _solve(self, design: Design, targets: Tensor, **options: Any) -> rvm.Fit:
+    def _solve(self, design: Design | rvm.Pairwise, targets: Tensor, **options: Any) -> rvm.Fit:
         options |= {name: getattr(self.settings, name) for name in _SOLVER_SETTINGS}
         return rvm.solve(design, targets, noise=self._noise(targets), **options)
 

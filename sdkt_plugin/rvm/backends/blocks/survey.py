@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import threshold
 
 from sdkt_plugin.rvm.backends.blocks.model import Batch, Model, best_ridge, model_at, worth
 from sdkt_plugin.rvm.backends.blocks.products import lower_times, upper_times
@@ -152,7 +153,7 @@ def _outside(
         freed = (lean * kept.signal[..., None]).baddbmm_(pull, quality)
         room = torch.addcmul(left[:, None], lean, lean)
         freed = torch.addcmul(energy[:, None], freed, lean)
-        freed.div_(torch.nn.functional.threshold_(room, MIN_SPARSITY, torch.inf))
+        freed.div_(threshold(room, MIN_SPARSITY, torch.inf, inplace=True))
         best, place = freed.max(2)
         rival = torch.where(best > highest, place + part.start, rival)
         rival_sparsity = room.gather(2, place[..., None])[..., 0].where(
@@ -185,7 +186,9 @@ def add_pair(
     ridge = (noise / weight).nan_to_num(1).clamp(MIN_RIDGE, 1 / MIN_RIDGE)
     larger = model_at(roomy, model.ridges.scatter(1, first, ridge[:, None]))
     second = survey(roomy, larger, noise, 0, swaps=False).additions.best(1)
-    statistics = (field.gather(1, first)[:, 0] for field in (scores.sparsity, scores.relevance))
-    gain = second.gain[:, 0] + worth(*statistics, ridge, batch.outputs) - 2 * price  # type: ignore[call-arg]
+    sparsity, relevance = (
+        field.gather(1, first)[:, 0] for field in (scores.sparsity, scores.relevance)
+    )
+    gain = second.gain[:, 0] + worth(sparsity, relevance, ridge, batch.outputs) - 2 * price
     possible = (found & partnered)[:, 0] & (model.size + 2 <= batch.budget)
     return gain.masked_fill(~possible, -torch.inf), second.made(larger.ridges, found)
