@@ -17,7 +17,7 @@ from sdkt_plugin.rvm.backends.numba.lanes import (
 from sdkt_plugin.rvm.design import CONSTANT_COLUMN
 
 STRIP = 4 * LANES
-_TILE_ROWS = 6
+_TILE_ROWS = 4  # With two weights each, as many as sixteen registers can hold.
 
 
 class Gram(NamedTuple):
@@ -79,9 +79,8 @@ def load_task(gram: Gram, design: np.ndarray, targets: np.ndarray, intercept: bo
         for j in range(columns):
             centre[j] /= rows
     for i in range(rows):
-        for j in range(0, columns, LANES):
-            deviation = load_some(design, (i, j), columns - j) - load(centre, j)
-            store(scale, j, load(scale, j) + deviation * deviation)
+        for j in range(columns):
+            scale[j] += (design[i, j] - centre[j]) ** 2
     total = 0.0
     for j in range(columns):
         energy, gram.uncached[j] = scale[j], 1.0
@@ -145,13 +144,15 @@ def _project(
 ) -> None:
     """The inner products of every centred unit column with each of two ``vectors``."""
     rows, columns = design.shape
-    whole = columns - columns % LANES
     for j in range(0, len(first), LANES):
         store(first, j, 0.0)
     for j in range(0, len(second), LANES):
         store(second, j, 0.0)
     for i in range(0, rows, _TILE_ROWS):
         weights = load(vectors, (0, i)), load(vectors, (1, i))
+        # Masked loads can be slow. Where more rows follow, read on into them; the scale is zero.
+        has_room = (rows - i - _TILE_ROWS) * columns >= LANES
+        whole = columns if has_room else columns - columns % LANES
         for j in range(0, whole, LANES):
             _add_tile(design, centre, weights, i, j, LANES, first, second)
         if whole < columns:
