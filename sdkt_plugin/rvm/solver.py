@@ -41,7 +41,7 @@ def solve(
             through the fit.
         targets: (tasks, n, outputs).
         noise: the variance of the noise, or its starting value if it is learned.
-        learn_noise: fit the noise too, down to 1e-4 of the targets' variance.
+        learn_noise: fit the noise too. It is never below 1e-4 of the targets' variance.
         shared: one alpha and one noise, and so one set of vectors, for all outputs.
         price: the nats that a vector must earn to stay, summed over the outputs that share it.
         max_vectors: a hard budget of distinct vectors. Several outputs need ``shared``.
