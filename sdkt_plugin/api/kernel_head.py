@@ -31,6 +31,24 @@ class Uncertainty:
     offset: Tensor
     function_space: bool = False
 
+    def rows(self, similarity: Tensor) -> Tensor:
+        """The `r` of each query, `(tasks, heads or 1, queries, vectors)`."""
+        return (similarity - self.offset[:, None])[:, None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UncertaintyByHead(Uncertainty):
+    """For many heads that each read few of the vectors: `form` covers only a head's own.
+
+    Attributes:
+        places: `(tasks, heads, own)`, which of the vectors those are.
+    """
+
+    places: Tensor
+
+    def rows(self, similarity: Tensor) -> Tensor:
+        return super().rows(similarity).take_along_dim(self.places[:, :, None], dim=3)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KernelHead(Head):
@@ -80,7 +98,7 @@ class KernelHead(Head):
     def _variance(self, features: Tensor, similarity: Tensor) -> Tensor | None:
         if (uncertainty := self.uncertainty) is None:
             return None
-        rows = (similarity - uncertainty.offset[:, None])[:, None]
+        rows = uncertainty.rows(similarity)
         variance = uncertainty.base[:, None] + ((rows @ uncertainty.form) * rows).sum(-1).mT
         if uncertainty.function_space:
             variance = variance + kernel_diagonal(self.kernel, features)[..., None]

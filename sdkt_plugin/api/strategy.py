@@ -13,7 +13,7 @@ from torch import Tensor
 from sdkt_plugin import rvm
 from sdkt_plugin.api.episode import code_targets, count_ways
 from sdkt_plugin.api.head import Head, require_finite
-from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty, UncertaintyByHead
 from sdkt_plugin.api.shortlist import shortlist
 from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.errors import SdktError
@@ -22,6 +22,9 @@ from sdkt_plugin.base.settings import Configurable, field_names
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, Linear, centred, kernel_design, kernel_matrix
 from sdkt_plugin.rvm.convergence import tally
 from sdkt_plugin.rvm.design import Design, column_means, formed, only_columns
+
+# The entries a task that separate heads' covariances might take over all of the head's vectors.
+_MAX_JOINT_COVARIANCES = 2**22
 
 
 class Strategy(Configurable, ABC):
@@ -141,7 +144,8 @@ class Support:
 
     def posterior_head(self, fit: rvm.Fit) -> KernelHead:
         """A head from a posterior over the weights of the columns of `design` (Eq. 9)."""
-        posterior, index, kept = fit.posterior, fit.posterior.index, fit.kept
+        posterior, uncertainty = _posterior_of(fit)
+        index, kept = posterior.index, fit.kept
         if kept.shape[1] < self.targets.shape[1] and (items := self.candidates) is not None:
             index = items.gather(1, index.clamp_min(0)).masked_fill(index < 0, -1)
             nothing = torch.zeros_like(self.targets, dtype=torch.bool)
@@ -150,10 +154,21 @@ class Support:
             index,
             posterior.weights,
             fit.intercept,
-            Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre),
+            uncertainty,
             kept=kept,
             backend=fit.backend,
         )
+
+
+def _posterior_of(fit: rvm.Fit) -> tuple[rvm.Posterior, Uncertainty]:
+    _, columns, heads = fit.alpha.shape
+    if heads * columns**2 > _MAX_JOINT_COVARIANCES:
+        posterior, places = fit.posterior_by_output()
+        parts = posterior.base_variance, posterior.covariance, posterior.centre
+        if places.shape[1] > 1:
+            return posterior, UncertaintyByHead(*parts, places=places)
+    posterior = fit.posterior
+    return posterior, Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre)
 
 
 class KernelStrategy(Strategy):

@@ -62,26 +62,32 @@ class Fit:
     @cached_property
     def posterior(self) -> Posterior:
         """The compact form, which is all that prediction needs. Reading it waits for the device."""
-        tasks, groups, width, _ = self._covariance.shape
+        own, place = self.posterior_by_output()
+        (tasks, groups, _), size = place.shape, own.index.shape[1]
+        # Unused slots add zeros somewhere.
+        covariance = own.covariance.new_zeros(tasks, groups, size * size).scatter_(
+            2, (place[..., None] * size + place[..., None, :]).flatten(2), own.covariance.flatten(2)
+        )
+        return replace(own, covariance=covariance.view(tasks, groups, size, size))
+
+    def posterior_by_output(self) -> tuple[Posterior, Tensor]:
+        """`posterior` with each output's covariance over its own w columns alone, and their places.
+
+        The places, (tasks, outputs or 1, w), point into ``index``. Where many outputs keep
+        different columns, this is far smaller than the covariances over all of them.
+        """
+        _, groups, width, _ = self._covariance.shape
         in_union = self.kept.any(2)
         index = kept_first(in_union, max(int(in_union.sum(1).max()), 1))
-        size, real = index.shape[1], in_union.gather(1, index)
-
-        # Each output's own columns, as places in the union. Unused slots add zeros somewhere.
-        width = min(width, size)
-        place = kept_first(take_rows(self.kept[..., :groups], index).mT, width)
-        covariance = self._covariance.new_zeros(tasks, groups, size * size).scatter_(
-            2,
-            (place[..., None] * size + place[..., None, :]).flatten(2),
-            self._covariance[..., :width, :width].flatten(2),
-        )
-        return Posterior(
+        width, real = min(width, index.shape[1]), in_union.gather(1, index)
+        own = Posterior(
             index=torch.where(real, index, -1),
             weights=take_rows(self.weights, index),
-            covariance=covariance.view(tasks, groups, size, size),
+            covariance=self._covariance[..., :width, :width],
             centre=self._centre.gather(1, index) * real,
             base_variance=self.noise * (1 + self._intercept_share),
         )
+        return own, kept_first(take_rows(self.kept[..., :groups], index).mT, width)
 
     def predict(self, rows: Design) -> tuple[Tensor, Tensor]:
         """The mean and variance of Eq. 9, each (tasks, queries, outputs).
@@ -93,11 +99,11 @@ class Fit:
         tasks, columns, _ = self.alpha.shape
         if shape_of(rows)[::2] != (tasks, columns):
             raise SdktError(f"rows must be ({tasks}, queries, {columns}), not {shape_of(rows)}")
-        posterior = self.posterior
+        posterior, place = self.posterior_by_output()
         index = posterior.index[:, None]
         kept = take_columns(rows, index.clamp(min=0)).masked_fill(index[:, :, None] < 0, 0)
         mean = kept[:, 0] @ posterior.weights + self.intercept[:, None]
-        centred = kept - posterior.centre[:, None, None]
+        centred = (kept - posterior.centre[:, None, None]).take_along_dim(place[:, :, None], dim=3)
         spread = ((centred @ posterior.covariance) * centred).sum(3).clamp(min=0)
         return mean, posterior.base_variance[:, None] + spread.mT
 

@@ -1,4 +1,4 @@
-"""Non-linear kernels on more items than a kernel matrix may hold."""
+"""Heads of large problems: more items than a kernel matrix may hold, and many classes."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,12 @@ def test_the_classifier_does_too(monkeypatch):
     fitted = RVMClassifier("matern").fit(x[0].numpy(), labels[0].numpy())
     assert fitted.head_.backend == "blocks"
     assert fitted.score(queries[0].numpy(), truth[0].numpy()) > 0.95
+
+
+def test_many_separate_heads_keep_small_covariances_and_predict_the_same(monkeypatch):
+    (x, labels), (queries, _) = rings(60, 2), rings(20, 2, seed=1)
+    joint = RVM().fit(RBF(2), x, labels)
+    monkeypatch.setattr(strategy, "_MAX_JOINT_COVARIANCES", 0)
+    separate = RVM().fit(RBF(2), x, labels)
+    assert separate.uncertainty.form.shape[3] < joint.uncertainty.form.shape[3]
+    assert_close(separate.predict(queries).variance, joint.predict(queries).variance)
