@@ -1,5 +1,6 @@
 """Any strategy as an easyfsl classifier. It needs the `easyfsl` extra."""
 
+from functools import partial
 from typing import Any
 
 from easyfsl import samplers
@@ -52,6 +53,8 @@ class StrategyClassifier(FewShotClassifier):
         self.strategy = registry.strategies.load(strategy)(**settings)
         self.kernel = Cosine(0) if kernel is None else kernel
         self.head: Head | None = None
+        # easyfsl asks the class, and here it depends on the strategy.
+        self.is_transductive = partial(bool, self.strategy.transductive)  # type: ignore[method-assign]
 
     def process_support_set(self, support_images: Tensor, support_labels: Tensor) -> None:
         features = self.compute_features(support_images)[None]

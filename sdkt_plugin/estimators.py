@@ -1,5 +1,6 @@
 """scikit-learn estimators, for people who already have features."""
 
+import sys
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from torch import Tensor
 
 from sdkt_plugin import registry
+from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.fitting.heads import fit_calibrated
@@ -24,6 +26,10 @@ from sdkt_plugin.strategies.relevance import SharedRVM
 _Floats = NDArray[np.float64]
 
 _MAX_ITER = SharedRVM.Settings.max_iter
+
+# Where release 0.1.0 had the parts of a head, and its pickled estimators look for them.
+sys.modules["sdkt_plugin.kernel_head"] = sys.modules[KernelHead.__module__]
+sys.modules["sdkt_plugin.calibration"] = sys.modules[Calibration.__module__]
 
 
 class _SparseEstimator(BaseEstimator):
@@ -45,8 +51,8 @@ class _SparseEstimator(BaseEstimator):
         return registry.kernels.load(self.kernel)(self.n_features_in_).eval()
 
     def _keep(self, head: KernelHead) -> Self:
-        self.n_iter_ = max(int(head.solution.steps.max()), 1)
-        self.head_, self._real = replace(head, solution=None), head.index[0] >= 0
+        self.n_iter_ = max(int(head.warm_start.steps.max()), 1)
+        self.head_, self._real = replace(head, warm_start=None), head.index[0] >= 0
         self.support_ = head.index[0, self._real].numpy()
         self.support_vectors_ = head.vectors[0, self._real].numpy()
         return self

@@ -72,7 +72,7 @@ class Split(ABC):
         return None
 
     def with_encoder(
-        self, encode: Callable[[Tensor], Tensor], cache_key: Any = None
+        self, encode: Callable[[Tensor], Tensor], cache_key: Sequence[Any] = ()
     ) -> "Split | None":
         """The same episodes with each item encoded once; None if items do not recur.
 

@@ -22,7 +22,8 @@ class Episode:
         support_class, query_class: each item's class in its split, where that is known. Unlike
             the labels, which every task deals anew, it is the same in all tasks.
         support_index, query_index: each item's position in its split, where that is known.
-        uneven: whether some task lacks one of the classes; read from the labels along with `ways`.
+        uneven: whether some task lacks one of the classes; read from the labels, unless `ways` is
+            given.
     """
 
     support_x: Tensor
@@ -99,12 +100,16 @@ class Episode:
         return joined[:, :size], joined[:, size:]
 
     def even_parts(self) -> list[Self]:
-        """This batch or, if it is uneven, each of its tasks with its own number of ways."""
+        """This batch or, if it is uneven, each task with its own classes, numbered from 0."""
         if not self.uneven:
             return [self]
-        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
-        tasks: Any = ({k: v[[n]] for k, v in tensors.items()} for n in range(len(self.support_y)))
-        return [replace(self, ways=None, **task) for task in tasks]
+        parts = []
+        for n, labels in enumerate(self.y):
+            task: Any = {k: v[[n]] for k, v in vars(self).items() if isinstance(v, Tensor)}
+            own, labels = labels.unique(return_inverse=True)
+            task["support_y"], task["query_y"] = self.split(labels[None])
+            parts.append(replace(self, **task, ways=max(len(own), 2), uneven=False))
+        return parts
 
     def to(self, device: torch.device | str) -> Self:
         """The same episode on another device."""

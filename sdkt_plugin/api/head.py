@@ -95,14 +95,14 @@ class Head(ABC):
         kept: `(tasks, support items, heads)`, true for the items that a prediction reads; None for
             a head that keeps no items.
         backend: the solver back end that fitted it, if one did.
-        solution: what its strategy needs to go on from it; see `Strategy.starting_from`.
+        warm_start: what its strategy needs to go on from it; see `Strategy.starting_from`.
         encoder: turns queries into features. `Method.adapt` sets it, and it reads the method's
             current weights: adapt again after more training.
     """
 
     kept: Tensor | None = None
     backend: str | None = None
-    solution: Any = field(default=None, repr=False)
+    warm_start: Any = field(default=None, repr=False)
     encoder: Callable[[Tensor], Tensor] | None = None
     calibration: Calibration = field(default_factory=Calibration)
 

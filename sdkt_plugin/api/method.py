@@ -16,7 +16,7 @@ from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.head import Head, require_finite
 from sdkt_plugin.api.strategy import Strategy
-from sdkt_plugin.api.uneven import fit_own_classes
+from sdkt_plugin.api.uneven import fit_own_classes, over_even_parts
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.settings import Configurable, field_names
 
@@ -54,6 +54,11 @@ class Method(Configurable, Encoder, ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     training_settings: ClassVar[frozenset[str]] = frozenset()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "loss" in vars(cls):
+            cls.loss = over_even_parts(cls.loss)  # type: ignore[method-assign]
+
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone)
         self._configure(settings)
@@ -61,7 +66,10 @@ class Method(Configurable, Encoder, ABC):
 
     @abstractmethod
     def loss(self, episode: Episode) -> Tensor:
-        """The scalar that meta-training lowers: a mean over the episode's tasks."""
+        """The scalar that meta-training lowers: a mean over the episode's tasks.
+
+        An `uneven` episode reaches it a task at a time, so every task has every class.
+        """
 
     @abstractmethod
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
@@ -93,8 +101,8 @@ class Method(Configurable, Encoder, ABC):
         """This method's encoder with another strategy; without a kernel of its own, `cosine`."""
         return _Transplant(self, strategy)
 
-    def starting_from(self, head: Head) -> Self:
-        """This method, set to go on from a head of the same support set; see `Strategy`."""
+    def starting_from(self, warm_start: Any) -> Self:
+        """This method, set to go on from a fit of the same support set; see `Strategy`."""
         return self
 
 
@@ -162,9 +170,9 @@ class _Transplant(FeatureMethod):
     def transductive(self) -> bool:
         return self.trained.transductive or self._strategy.transductive
 
-    def starting_from(self, head: Head) -> Self:
+    def starting_from(self, warm_start: Any) -> Self:
         warm = copy.copy(self)
-        warm._strategy = self._strategy.starting_from(head)
+        warm._strategy = self._strategy.starting_from(warm_start)
         return warm
 
     def embed(self, x: Tensor) -> Tensor:

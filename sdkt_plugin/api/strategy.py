@@ -47,10 +47,10 @@ class Strategy(Configurable, ABC):
     def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
         """Fit features `(tasks, n, d)` to labels `(tasks, n)` or real targets `(tasks, n, c)`."""
 
-    def starting_from(self, head: Head) -> Self:
-        """This strategy, set to go on from its head of the same support set at another budget.
+    def starting_from(self, warm_start: Any) -> Self:
+        """This strategy, set to go on from its fit of the same support set at another budget.
 
-        `sdkt frontier` asks for it whenever a head has a `solution`.
+        `sdkt frontier` asks for it whenever a head has a `warm_start`.
         """
         return self
 

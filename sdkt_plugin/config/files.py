@@ -1,13 +1,14 @@
 """Values as people write them: YAML files, and `key=value` on the command line."""
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.errors import SdktError, SdktWarning
 
 
 class _Loader(yaml.SafeLoader):
@@ -56,11 +57,15 @@ def format_assignments(values: Mapping[str, Any]) -> str:
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """`["price=5", "dkt.noise=1e-2"]` as a mapping, each value read as YAML."""
-    values = {}
+    values: dict[str, Any] = {}
+    texts: dict[str, str] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals and text):
             raise SdktError(f"--set {assignment!r} is incomplete; write --set key=value")
+        if texts.setdefault(key, text) != text:
+            message = f"--set {key}={text} replaces the earlier {key}={texts[key]}"
+            warnings.warn(message, SdktWarning, stacklevel=2)
         try:
             values[key] = None if text.lower() == "none" else yaml.load(text, _Loader)
         except (yaml.YAMLError, ValueError):

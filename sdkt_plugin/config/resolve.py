@@ -53,8 +53,8 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
     """The config for testing a trained run in another way. Training's own keys cannot change."""
     changes, values = flatten(changes), config.to_dict()
     fixed = set(RUN_KEYS) - TEST_TIME_KEYS | registry.methods.load(config.method).training_settings
-    if not is_pretrained(config.backbone):
-        fixed.remove("finetune")
+    if not is_pretrained(config.backbone):  # Release 0.1.0 called such a backbone frozen.
+        changes = {k: v for k, v in changes.items() if k != "finetune" or v not in (None, "frozen")}
     for key, value in changes.items():
         if (name := name_of(key)) in fixed and value != {**config.settings, **values}.get(name):
             raise SdktError(f"{name} is fixed once a run is trained; start a new one with sdkt run")

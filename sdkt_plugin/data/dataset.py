@@ -13,7 +13,7 @@ from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import tensor_fingerprint
-from sdkt_plugin.data.samplers import BalancedSampler
+from sdkt_plugin.data.samplers import balanced_episode, outsiders
 
 __all__ = ["ClassSplit", "Dataset", "Protocol", "Split", "SplitName"]
 
@@ -33,21 +33,19 @@ class ClassSplit(Split):
     class_names: Sequence[str]
 
     @cached_property
-    def sampler(self) -> BalancedSampler:
-        return BalancedSampler(self.labels.numpy(), len(self.class_names))
-
-    @property
     def members(self) -> list[np.ndarray]:
         """The positions of each class's items."""
-        return self.sampler.members
+        labels = self.labels.numpy()
+        sizes = np.bincount(labels, minlength=len(self.class_names))
+        return np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
 
-    @property
+    @cached_property
     def class_sizes(self) -> np.ndarray:
-        return self.sampler.class_sizes
+        return np.array([len(members) for members in self.members])
 
     def usable_classes(self, protocol: Protocol) -> np.ndarray:
         """The classes with enough items for the protocol."""
-        return self.sampler.usable_classes(protocol)
+        return np.flatnonzero(self.class_sizes >= protocol.shots + protocol.queries)
 
     def describe_small_classes(self, protocol: Protocol) -> str:
         """Name the classes that are too small, with their sizes; empty if all fit."""
@@ -91,8 +89,10 @@ class ClassSplit(Split):
 
     def draw(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The positions and labels `(tasks, items)` of each episode, support items first."""
-        self.require(protocol)
-        return self.sampler.draw(protocol, (self.random_state(seed, n) for n in numbers))
+        usable, chances = self.require(protocol), (self.random_state(seed, n) for n in numbers)
+        drawn = [balanced_episode(self.members, usable, protocol, random) for random in chances]
+        index, labels = (torch.from_numpy(np.stack(part)) for part in zip(*drawn, strict=True))
+        return index, labels
 
     def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
         index, labels = self.draw(protocol, seed, numbers)
@@ -127,14 +127,24 @@ class ClassSplit(Split):
         if np.count_nonzero(self.class_sizes) <= protocol.ways:
             return None
         # Another seed than the episode's own, whose first draws chose its classes.
-        chance = ((self.random_state(seed, n), self.random_state(seed + 2**32, n)) for n in numbers)
-        index = [self.sampler.outsiders(protocol, *each) for each in chance]
+        chances = (self.random_state(seed + 2**32, number) for number in numbers)
+        inside, count = (
+            self.draw(protocol, seed, numbers)[0].numpy(),
+            protocol.ways * protocol.queries,
+        )
+        index = [
+            outsiders(self.labels.numpy(), items, count, random)
+            for items, random in zip(inside, chances, strict=True)
+        ]
         return self.inputs(torch.from_numpy(np.stack(index)))
 
-    def with_encoder(self, encode: Callable[[Tensor], Tensor], cache_key: Any = None) -> Split:
+    def with_encoder(
+        self, encode: Callable[[Tensor], Tensor], cache_key: Sequence[Any] = ()
+    ) -> Split:
         from sdkt_plugin.data.features import FeatureSplit
 
         return FeatureSplit(self, encode, cache_key)
 
     def content_digest(self) -> str:
-        return tensor_fingerprint({"items": self.items, "labels": self.labels})
+        sample = self.inputs(torch.arange(len(self.labels))[:32])  # A subclass may change them.
+        return tensor_fingerprint({"items": self.items, "labels": self.labels, "sample": sample})

@@ -1,13 +1,14 @@
 """A split whose items are features, each computed once and only when an episode needs it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sdkt_plugin.api.dataset import Protocol
 from sdkt_plugin.api.episode import send
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.storage import Format, cache_dir, fingerprint, tensor_fingerprint
@@ -21,14 +22,14 @@ class FeatureSplit(ClassSplit):
     """The episodes of `source`, with `encode(inputs)` in place of the inputs."""
 
     def __init__(
-        self, source: ClassSplit, encode: Callable[[Tensor], Tensor], cache_key: Any = None
+        self, source: ClassSplit, encode: Callable[[Tensor], Tensor], cache_key: Sequence[Any] = ()
     ) -> None:
         probe = encode(source.inputs(torch.arange(1)))
         features = probe.new_zeros(len(source.labels), *probe.shape[1:])
         super().__init__(source.name, features, source.labels, source.class_names)
         self._source, self._encode, self._path = source, encode, None
         self.known = torch.zeros(len(source.labels), dtype=torch.bool)
-        if cache_key is not None:
+        if cache_key:
             key = fingerprint([*cache_key, tensor_fingerprint({"images": source.items})])
             self._path = cache_dir() / "features" / f"{key[:32]}.safetensors"
             with suppress(SdktError):  # A missing or damaged cache is simply filled again.
@@ -36,6 +37,9 @@ class FeatureSplit(ClassSplit):
                 self.items.copy_(stored["features"])
                 self.known.copy_(stored["known"])
         self._saved = int(self.known.sum())
+
+    def draw(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
+        return self._source.draw(protocol, seed, numbers)
 
     def inputs(self, index: Tensor) -> Tensor:
         missing = index[~self.known[index]].unique()

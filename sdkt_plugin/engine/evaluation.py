@@ -12,8 +12,8 @@ from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.dataset import Dataset, SplitName
 from sdkt_plugin.api.method import Method
 from sdkt_plugin.config.resolve import reconfigure
-from sdkt_plugin.config.run_config import OBJECT, RunConfig, is_pretrained
-from sdkt_plugin.engine.assembly import as_tested, build_dataset
+from sdkt_plugin.config.run_config import RunConfig, is_pretrained
+from sdkt_plugin.engine.assembly import as_tested
 from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.engine.runs import Run, load_run
 from sdkt_plugin.engine.splits import Splits
@@ -65,7 +65,7 @@ class Tester:
             changes["dataset"] = dataset
         run = load_run(run_dir, str(changes["device"]))
         config, backbone = reconfigure(run.config, changes), run.method.backbone
-        return cls(run, Splits(dataset or build_dataset(config, backbone), backbone), config, warm)
+        return cls(run, Splits.of(config, backbone, dataset), config, warm)
 
     def test(self, changes: Mapping[str, Any] | None = None, split: SplitName = "test") -> Result:
         """Tune and calibrate on the validation classes, then measure on `split`."""
@@ -82,13 +82,15 @@ class Tester:
             notes = [*notes, dataset.pretraining_note]
         if found.unconverged:
             notes = [*notes, f"{100 * found.unconverged:.3g}% of the RVM fits did not converge"]
+        if found.warm:
+            notes = [*notes, "an RVM went on from its fit at the budget before; eval starts afresh"]
         own_strategy = registry.strategies.name_of(getattr(method, "Strategy", None))
         return Result(
             method=config.method,
             strategy=config.strategy or own_strategy,
             backbone=config.backbone,
             dataset=config.dataset,
-            data_digest=tested.content_digest() if config.dataset.startswith(OBJECT) else None,
+            data_digest=self.splits.digests(split).get(split),
             trained_on=self.run.folder.trained_on(),
             split=split,
             **vars(protocol),

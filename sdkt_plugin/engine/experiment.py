@@ -12,8 +12,8 @@ from sdkt_plugin.api.dataset import Dataset, SplitName
 from sdkt_plugin.api.method import FeatureMethod, Problem
 from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.progress import notice
-from sdkt_plugin.config.run_config import OBJECT, RunConfig, is_pretrained
-from sdkt_plugin.engine.assembly import as_tested, build_backbone, build_dataset
+from sdkt_plugin.config.run_config import RunConfig, is_pretrained
+from sdkt_plugin.engine.assembly import as_tested, build_backbone
 from sdkt_plugin.engine.evaluation import Tester
 from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.engine.runs import Run, load_weights, save_weights
@@ -42,7 +42,7 @@ class Experiment:
             backbone = build_backbone(
                 config.backbone, (), config.image_size, config.finetune, pretrained
             )
-        self.splits = splits = Splits(dataset or build_dataset(config, backbone), backbone)
+        self.splits = splits = Splits.of(config, backbone, dataset)
         self.notes = [
             note
             for name in ("test", "val")
@@ -74,10 +74,8 @@ class Experiment:
 
     @cached_property
     def data_digests(self) -> dict[str, str]:
-        """What tells a dataset that is an object from another of its class."""
-        names: list[SplitName] = ["train", "val", "test"] if self.config.steps else ["val", "test"]
-        nameless = self.config.dataset.startswith(OBJECT)
-        return {name: self.splits[name].content_digest() for name in names if nameless}
+        trained: list[SplitName] = ["train"] if self.config.steps else []
+        return self.splits.digests(*trained, "val", "test")
 
     def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
         """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""

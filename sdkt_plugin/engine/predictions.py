@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -34,6 +34,7 @@ class Predictions:
         contrasts: predictions for the queries and for as many outsiders, if those were asked for.
         distinct, per_head: the support items that each task reads in all, and by one head.
         unconverged: the share of the RVM fits that were cut short.
+        warm: whether fits went on from those at another budget.
     """
 
     batches: list[Prediction] = field(default_factory=list)
@@ -43,6 +44,7 @@ class Predictions:
     per_head: list[Tensor] = field(default_factory=list)
     backends: set[str] = field(default_factory=set)
     unconverged: float | None = None
+    warm: bool = False
 
     def add(self, head: Head, episode: Episode, outsiders: Tensor | None, together: bool) -> None:
         """With `together`, as a transductive head needs, outsiders hide among the queries."""
@@ -101,7 +103,8 @@ class Evaluator:
     def __init__(self, split: Split, device: torch.device, warm: bool = False) -> None:
         self.split, self.device, self._warm = split, device, warm
         self._features: Split | None = None
-        self._heads: dict[str, Head] = {}
+        self._warm_starts: dict[str, Any] = {}
+        self._batch_values = batch_values(device, 2**21, 2**28, _BYTES_A_VALUE)
 
     def __call__(
         self, method: Method, protocol: Protocol, seed: int, episodes: int, outsiders: bool = False
@@ -114,7 +117,7 @@ class Evaluator:
                 others = split.draw_outsiders(protocol, seed, numbers) if outsiders else None
                 strangers = () if others is None else send(others, self.device).chunk(len(parts))
                 for part, (episode, stranger) in enumerate(zip_longest(parts, strangers)):
-                    head = self._adapt(method, episode, (protocol, seed, numbers, part))
+                    head = self._adapt(method, episode, (protocol, seed, numbers, part), found)
                     found.add(head, episode, stranger, method.transductive)
                 advance(len(numbers))
         found.unconverged = fits.share
@@ -122,7 +125,7 @@ class Evaluator:
 
     def inputs_of(self, method: Method) -> Split:
         """The split whose episodes `fit` takes: for a `FeatureMethod` their features, if it can."""
-        if not isinstance(method, FeatureMethod):
+        if not _takes_features(method):
             return self.split
         if self._features is None:
             device = self.device
@@ -134,20 +137,19 @@ class Evaluator:
     def fit(self, method: Method, support: Tensor, targets: Tensor) -> Head:
         """The head of a support set from `inputs_of(method)`."""
         fit: Callable[[Tensor, Tensor], Head] = method.adapt
-        if isinstance(method, FeatureMethod) and self._features is not None:
+        if _takes_features(method) and self._features is not None:
             fit = method.fit
         with evaluating(method):
             return fit_own_classes(fit, support, targets)
 
-    def _adapt(self, method: Method, episode: Episode, place: Any) -> Head:
+    def _adapt(self, method: Method, episode: Episode, place: Any, found: Predictions) -> Head:
         if not self._warm or not getattr(method.settings, "max_vectors", None):
             return self.fit(method, episode.support_x, episode.support_y)
         key = repr((place, replace(method.settings, max_vectors=None)))
-        if key in self._heads:
-            method = method.starting_from(self._heads[key])
+        if self._warm_starts.get(key) is not None:
+            method, found.warm = method.starting_from(self._warm_starts[key]), True
         head = self.fit(method, episode.support_x, episode.support_y)
-        if head.solution is not None:
-            self._heads[key] = head
+        self._warm_starts[key] = head.warm_start
         return head
 
     def _batches(
@@ -158,9 +160,14 @@ class Evaluator:
         if not isinstance(method, FeatureMethod):
             width *= _ACTIVATIONS_PER_INPUT
         values = protocol.items * (width + protocol.items * protocol.ways)
-        size = max(batch_values(self.device, 2**21, 2**28, _BYTES_A_VALUE) // values, 1)
+        size = 1 if method.transductive else max(self._batch_values // values, 1)
         for start in range(0, episodes, size):
             yield list(range(start, min(start + size, episodes)))
+
+
+def _takes_features(method: Method) -> TypeGuard[FeatureMethod]:
+    """Whether an item's features are the same in every episode, and so can be kept."""
+    return isinstance(method, FeatureMethod) and not method.transductive
 
 
 def _doubts(prediction: Prediction) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.storage import tensor_fingerprint
 from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.engine.assembly import build_dataset
 
 _PRETRAINED_CHUNK = 32
 
@@ -22,12 +23,21 @@ _PRETRAINED_CHUNK = 32
 class Splits:
     """The splits of a dataset, for a method on `backbone`."""
 
-    def __init__(self, dataset: Dataset, backbone: Backbone | None = None) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset, backbone: Backbone | None, named: bool = True) -> None:
+        self.dataset, self._named = dataset, named
         frozen = isinstance(backbone, PretrainedBackbone) and backbone.frozen
         self._frozen: PretrainedBackbone | None = backbone if frozen else None  # type: ignore[assignment]
         self._loaded: dict[str, Split] = {}
         self._features: dict[str, Split | None] = {}
+
+    @classmethod
+    def of(cls, config: RunConfig, backbone: Backbone | None, given: Dataset | None) -> "Splits":
+        """Those of a dataset that was `given` as an object, or else of the one the config names."""
+        return cls(given or build_dataset(config, backbone), backbone, named=given is None)
+
+    def digests(self, *names: SplitName) -> dict[str, str]:
+        """What tells a dataset that is an object from another; nothing for one with a name."""
+        return {name: self[name].content_digest() for name in names if not self._named}
 
     def __getitem__(self, name: SplitName) -> Split:
         if name not in self._loaded:

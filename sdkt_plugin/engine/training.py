@@ -94,8 +94,7 @@ class Trainer:
         torch.default_generator.manual_seed(self._seed_of(step) + 1)
         if self.device.type == "cuda":
             torch.cuda.manual_seed_all(self._seed_of(step) + 1)
-        losses = [self.method.loss(part) for part in episode.even_parts()]
-        loss = torch.stack(losses).mean() if episode.uneven else losses[0]
+        loss = self.method.loss(episode)
         if loss.requires_grad:
             self.optimiser.zero_grad()
             loss.backward()

@@ -1,6 +1,5 @@
 """The methods that a report sets side by side, all held to one dataset, protocol and seed."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,9 @@ from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.config.resolve import reconfigure
 from sdkt_plugin.config.run_config import RUN_KEYS, RunConfig
 from sdkt_plugin.config.scopes import Scope, flatten, refuse_unknown
+from sdkt_plugin.engine.assembly import as_tested
 from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.records.conditions import Conditions
 
 DEFAULT_STRATEGIES = ("rvm-shared", "gp", "svm")
 
@@ -23,6 +24,14 @@ class Contender:
     name: str
     tester: Tester
     config: RunConfig
+
+    def conditions(self) -> Conditions:
+        run = self.tester.run
+        transductive, trained_on = (
+            as_tested(run.method, self.config).transductive,
+            run.folder.trained_on(),
+        )
+        return Conditions.asked_by(vars(self.config), "test", transductive, trained_on=trained_on)
 
 
 def choose_contenders(
@@ -60,8 +69,19 @@ def choose_contenders(
 
 
 def _with_distinct_names(contenders: list[Contender]) -> list[Contender]:
-    counts = Counter(contender.name for contender in contenders)
+    """A name also tells of any conditions that are not those of all."""
+    conditions = [c.conditions() for c in contenders]
+    names = [
+        ", ".join(
+            [c.name]
+            + [own.encoder] * own.encoder_matters(conditions)
+            + ["transductive"] * own.transductive
+        )
+        for c, own in zip(contenders, conditions, strict=True)
+    ]
     return [
-        replace(c, name=f"{c.name} ({c.tester.run.folder.path.name})") if counts[c.name] > 1 else c
-        for c in contenders
+        replace(
+            c, name=f"{name} ({c.tester.run.folder.path.name})" if names.count(name) > 1 else name
+        )
+        for c, name in zip(contenders, names, strict=True)
     ]

@@ -49,9 +49,10 @@ def explain_episode(
     # With one shot, leaving out an image would leave out its class.
     numbers = range(number, number + faithfulness_episodes * (config.shots > 1))
     panels = [_panel(each, number, numbers, classes, support, queries) for each in contenders]
+    backbones = " and ".join(dict.fromkeys(each.config.backbone for each in contenders))
     return Report(
         title=f"{Path(config.dataset).name}, test episode {number}",
-        subtitle=f"{config.ways}-way {config.shots}-shot, {config.backbone}, seed {config.seed}",
+        subtitle=f"{config.ways}-way {config.shots}-shot, {backbones}, seed {config.seed}",
         classes=classes,
         support=support,
         panels=panels,

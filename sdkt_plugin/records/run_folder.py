@@ -77,8 +77,7 @@ class RunFolder:
 
     def results(self) -> list[Result]:
         """Every test of this run, oldest first."""
-        paths = sorted(self.path.glob("results/[!.]*.json"))
-        return [self.located(validate(Result, RESULT.read_json(path), str(path))) for path in paths]
+        return self._results("results/[!.]*.json")
 
     def located(self, result: Result) -> Result:
         """A result of this run: the folder may have moved, and format 1 lacks `trained_on`."""
@@ -100,8 +99,9 @@ class RunFolder:
             write_text(self._mark(result), "")
         name = f"{time.time_ns()}-{result.split}-{result.id[:8]}.json"
         RESULT.write_json(self.path / "results" / name, asdict(result))
-        for each in filter(self.awaits_report, self.results() if report else ()):
-            self.report(each, report)
+        for mark in sorted(self.path.glob("results/.unreported-*")) if report else ():
+            for each in self._results(f"results/[!.]*-{mark.name[-8:]}.json"):
+                self.report(each, report)
 
     def report(self, result: Result, report: Reporter | None) -> None:
         if report:
@@ -114,6 +114,10 @@ class RunFolder:
     def figure_path(self, result: Result) -> Path:
         kind = "fit" if result.regression else "calibration"
         return self.path / "figures" / f"{kind}-{result.id[:8]}.png"
+
+    def _results(self, pattern: str) -> list[Result]:
+        paths = sorted(self.path.glob(pattern))
+        return [self.located(validate(Result, RESULT.read_json(path), str(path))) for path in paths]
 
     def _mark(self, result: Result) -> Path:
         return self.path / "results" / f".unreported-{result.id[:8]}"

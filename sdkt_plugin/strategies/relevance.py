@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal, Self
 from torch import Tensor
 
 from sdkt_plugin import rvm
-from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -59,9 +58,9 @@ class RVM(KernelStrategy):
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
         return [{"price": price} for price in (0.0, 2.0, 5.0, 10.0)]
 
-    def starting_from(self, head: Head) -> Self:
+    def starting_from(self, warm_start: Any) -> Self:
         warm = copy.copy(self)
-        warm._start = head.solution
+        warm._start = warm_start
         return warm
 
     def solve(self, support: Support) -> KernelHead:
@@ -73,7 +72,7 @@ class RVM(KernelStrategy):
             solve, budget = partial(solve, forbid=~shortlist), None
         start = self._start if budget else None
         fit = solve(design, shared=self.shared, max_vectors=budget, start=start)
-        return replace(support.posterior_head(fit), solution=fit)
+        return replace(support.posterior_head(fit), warm_start=fit)
 
     def negative_log_evidence(self, design: Design, targets: Tensor) -> Tensor:
         """Lines 3 to 5 of Algorithm 1: minus Eq. 7 at the fitted alpha, per item and head.

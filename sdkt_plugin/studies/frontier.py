@@ -74,7 +74,7 @@ def trace_frontier(
 
     points: list[dict[str, Any]] = []
     for scope in scopes:
-        for dial in scope.kind.frontier_settings(budgets):
+        for dial in scope.kind.frontier_settings(sorted(budgets)):
             chosen = dial | scope.pick(changes)
             tune = changes.get("tune", not chosen.keys() & scope.kind.tuning_grid.keys())
             point = {"strategy": scope.owner, "tune": tune, **chosen}

@@ -146,7 +146,9 @@ def _cuts(used: Mapping[str, RunConfig], full: Mapping[str, RunConfig]) -> list[
 def summarise(name: str, results: Sequence[Result]) -> list[Row]:
     by_label: dict[str, list[Result]] = {}
     for result in results:
-        by_label.setdefault(result.label, []).append(result)
+        by_label.setdefault(result.label + ", transductive" * result.transductive, []).append(
+            result
+        )
     reference = {result.seed: result for result in by_label.get(REFERENCE, [])}
     return [_row(name, label, runs, reference) for label, runs in by_label.items()]
 

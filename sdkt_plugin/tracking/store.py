@@ -132,7 +132,10 @@ class Store:
 
     def _start(self, record: Record) -> Any:
         tags = {_KEY: record.key}
-        return self._client.create_run(self._experiment(), tags=tags, run_name=record.name)
+        run = self._client.create_run(self._experiment(), tags=tags, run_name=record.name)
+        if record.status != "running":  # Or a kill before the end would leave it RUNNING for ever.
+            self._client.update_run(run.info.run_id, _STATES["interrupted"])
+        return run
 
     def _update(self, run: Any, record: Record) -> None:
         client, run_id, now = self._client, run.info.run_id, int(time.time() * 1000)

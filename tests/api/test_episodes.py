@@ -72,3 +72,14 @@ def test_a_missing_task_axis_is_named():
 def test_the_splits_of_digits_share_no_class():
     names = [Digits().load(split).class_names for split in ("train", "val", "test")]
     assert names == [list("01234"), list("56"), list("789")]
+
+
+def test_a_subclass_of_class_split_decides_which_classes_are_drawn():
+    class Few(ClassSplit):
+        def usable_classes(self, protocol):
+            return super().usable_classes(protocol)[:3]
+
+    split = Few("test", torch.randn(100, 2), torch.arange(100) % 10, list("abcdefghij"))
+    for each in (split, split.with_encoder(torch.neg)):
+        drawn = each.episodes(Protocol(2, 2, 2), 0, range(20)).support_class
+        assert drawn.unique().tolist() == [0, 1, 2]

@@ -27,7 +27,7 @@ def assert_each_task_is_as_it_is_alone(fit):
         alone = fit(batch.support_x[[task]], labels[None]).predict(batch.query_x[[task]])
         expected = torch.zeros_like(together[task])
         expected[:, own] = alone.probabilities[0]
-        torch.testing.assert_close(together[task], expected)
+        torch.testing.assert_close(together[task], expected, check_dtype=False)
 
 
 @pytest.mark.parametrize("name", registry.methods.names())
@@ -43,9 +43,19 @@ def test_no_strategy_does(name):
     assert_each_task_is_as_it_is_alone(lambda x, y: strategy.fit(Cosine(8), x, y))
 
 
+@pytest.mark.parametrize("name", ["protonet", "dkt", "sparse-dkt", "metaoptnet"])
+def test_the_loss_is_the_mean_of_the_tasks_alone(name):
+    method, batch, alone = build_method(name, (8,), 4, backbone="mlp"), tasks(), []
+    for task, own in enumerate(CLASSES):
+        x, y = batch.x[[task]], torch.searchsorted(torch.tensor(own), batch.y[[task]])
+        alone.append(method.loss(Episode(x[:, :12], y[:, :12], x[:, 12:], y[:, 12:])))
+    torch.testing.assert_close(method.loss(batch), torch.stack(alone).mean())
+
+
 def test_an_explanation_still_adds_up_to_the_scores():
     batch = tasks()
     head = registry.strategies.load("rvm")().fit(Cosine(8), batch.support_x, batch.support_y)
+    assert head.weights.shape == (3, head.index.shape[1], 4)
     explanation = head.explain(batch.query_x)
     torch.testing.assert_close(explanation.scores, head.predict(batch.query_x).scores)
     assert (explanation.index >= 0).sum(1).tolist() == head.kept.any(2).sum(1).tolist()

@@ -1,5 +1,6 @@
 import csv
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +57,7 @@ def test_the_repeat_of_a_run_killed_while_it_logged_only_finishes_the_logging(
     with monkeypatch.context() as patch:
         patch.setattr(Store, "_upload", killed)
         assert sdkt(*command).status == 130
-    assert [run.info.status for run in mlflow_runs(store)] == ["RUNNING"]
+    assert [run.info.status for run in mlflow_runs(store)] == ["KILLED"]
     (stored,) = tmp_path.glob("runs/*/results/*.json")
     (finished,) = sdkt(*command).json["results"]
     assert finished["id"][:8] in stored.name
@@ -140,6 +141,7 @@ def test_a_mistake_gets_status_2_and_one_line_before_any_training(sdkt, argument
         ("eval --set query_weight=3", "query_weight is fixed"),
         ("eval --strategy gp --set price=1", "gp has no setting 'price'"),
         ("eval --shots 1 --shots=50", "--shots takes one value"),
+        ("eval --set finetune=full", "finetune is fixed"),
         ("eval --dataset sinusoid", "regression"),
         ("frontier --strategy gp --set price=1", "setting 'price'"),
         ("frontier --set noise=-1", "noise=-1"),
@@ -148,6 +150,11 @@ def test_a_mistake_gets_status_2_and_one_line_before_any_training(sdkt, argument
 )
 def test_a_mistake_about_a_trained_run_gets_one_line_too(sdkt, trained_run, arguments, cause):
     assert cause in sdkt(*arguments.split(), trained_run, "--no-tracking").error
+
+
+def test_a_damaged_earlier_result_does_not_stop_a_new_test(sdkt, trained_run, tmp_path):
+    (shutil.copytree(trained_run, tmp_path / "run") / "results" / "1-test-x.json").write_text("{")
+    assert sdkt("eval", "run", "--episodes", 2, "--no-tracking", "--json").json["results"]
 
 
 def test_classes_too_small_for_the_protocol_are_reported_first_and_counted(sdkt):

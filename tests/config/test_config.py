@@ -123,3 +123,8 @@ def test_a_plugins_settings_survive_json_and_may_not_shadow_a_run_key(monkeypatc
     register(("lr", float, 0.5))
     with pytest.raises(SdktError, match="inner_lr"):
         configure()
+
+
+def test_a_key_that_is_set_twice_takes_the_later_value_and_says_so():
+    with pytest.warns(SdktWarning, match="shots=7 replaces the earlier shots=1"):
+        assert parse_assignments(["shots=1", "shots=7"]) == {"shots": 7}

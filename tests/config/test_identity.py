@@ -58,9 +58,10 @@ class Blobs(Dataset):
         return ClassSplit(split, torch.eye(5)[labels] + 0.2 * noise, labels, list("abcde"))
 
 
-def test_a_dataset_in_memory_resumes_its_own_training_and_no_others(tmp_path):
+@pytest.mark.parametrize("named", [Blobs(0), "digits"])
+def test_a_dataset_in_memory_resumes_its_own_training_and_no_others(named, tmp_path):
     values = {"method": "protonet", "backbone": "mlp", "queries": 5, "steps": 4, "val_every": 2}
-    config = configure(values, dataset=Blobs(0), episodes=2, val_episodes=2)
+    config = configure(values, dataset=named, shots=5, train_shots=5, episodes=2, val_episodes=2)
 
     def interrupt(row):
         raise KeyboardInterrupt

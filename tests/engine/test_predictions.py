@@ -4,9 +4,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from sdkt_adapters.protonet import ProtoNet
 from sdkt_plugin import (
+    ExactGP,
     Head,
     Prediction,
+    Problem,
     Protocol,
     SdktError,
     Strategy,
@@ -15,6 +18,7 @@ from sdkt_plugin import (
     run,
     rvm,
 )
+from sdkt_plugin.backbones.mlp import MLP
 from sdkt_plugin.base.device import GPU_SHARE, batch_values
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.engine.evaluation import Tester
@@ -55,6 +59,25 @@ def test_a_transductive_head_meets_the_outsiders_among_the_queries():
     assert found["auroc"] > 0.9  # As a batch of their own they would be centred too, giving 0.5.
 
 
+def test_a_transductive_encoder_sees_one_episode_at_a_time():
+    class Centring(ProtoNet):
+        transductive = True
+
+        def embed(self, x):
+            return super().embed(x) - super().embed(x).mean(1, keepdim=True)
+
+    method = Centring(MLP((1, 16, 16)), Problem(2)).under(ExactGP())
+    few, more = (
+        Evaluator(Digits().load("test"), torch.device("cpu"))(
+            method, Protocol(2, 5, 5), 0, episodes
+        )
+        for episodes in (2, 9)
+    )
+    assert torch.equal(
+        Prediction.join(few.batches).scores, Prediction.join(more.batches).scores[:2]
+    )
+
+
 def test_a_warm_tester_goes_on_from_the_budget_before_in_fewer_steps(trained_run, monkeypatch):
     solve, steps = rvm.solve, []
 
@@ -72,6 +95,7 @@ def test_a_warm_tester_goes_on_from_the_budget_before_in_fewer_steps(trained_run
             result = tester.test({"strategy": "rvm-shared", "max_vectors": budget})
         results.append(result)
     assert steps[0] == steps[2]
+    assert [len(result.notes) for result in results] == [0, 1]
     assert steps[3] < 0.7 * steps[1]
     assert 5 < results[1].support_vectors <= 6
     assert results[1].accuracy == pytest.approx(results[0].accuracy, abs=0.02)
