@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from sdkt_plugin.api.episode import Episode, class_scores, count_ways, is_uneven
 from sdkt_plugin.api.head import Head, Prediction, spread
-from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.kernel_head import KernelHead, UncertaintyByHead
 
 
 def over_even_parts(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -26,7 +26,7 @@ def over_even_parts(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def fit_own_classes(fit: Callable[[Tensor, Tensor], Head], inputs: Tensor, targets: Tensor) -> Any:
-    """`fit(inputs, targets)`, but that a class of which a task has no item scores minus infinity."""
+    """`fit(inputs, targets)`, where a class that a task lacks scores minus infinity."""
     if not is_uneven(targets):
         return fit(inputs, targets)
     ways = count_ways(targets) or 0
@@ -37,7 +37,8 @@ def fit_own_classes(fit: Callable[[Tensor, Tensor], Head], inputs: Tensor, targe
     kernels = {
         getattr(head.kernel, "base", head.kernel) for head in heads if type(head) is KernelHead
     }
-    if len(kernels) == 1:
+    by_head = any(isinstance(getattr(h, "uncertainty", None), UncertaintyByHead) for h in heads)
+    if len(kernels) == 1 and not by_head:
         return _as_one(
             [_widened(head, own, ways) for head, own in zip(heads, classes, strict=True)]
         )

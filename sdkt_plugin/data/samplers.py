@@ -11,7 +11,7 @@ from sdkt_plugin.api.dataset import Protocol
 def balanced_episode(
     members: Sequence[np.ndarray], usable: np.ndarray, protocol: Protocol, random: RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and labels of equally many `members` of some `usable` classes, support first."""
+    """Positions and labels of equally many `members` of some `usable` classes, support first."""
     ways, shots, each = protocol.ways, protocol.shots, protocol.shots + protocol.queries
     classes = random.permutation(usable)[:ways]
     # Row-major in (each, ways): the first `shots` rows are the support set.
