@@ -27,6 +27,7 @@ from .api.method import FeatureMethod as FeatureMethod
 from .api.method import KernelMethod as KernelMethod
 from .api.method import Method as Method
 from .api.method import Problem as Problem
+from .api.stage import Stage as Stage
 from .api.strategy import KernelStrategy as KernelStrategy
 from .api.strategy import Strategy as Strategy
 from .api.strategy import Support as Support

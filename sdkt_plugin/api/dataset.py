@@ -53,6 +53,13 @@ class Split(ABC):
         entropy = [seed, zlib.crc32(self.name.encode()), number]
         return np.random.RandomState(np.random.PCG64(entropy))
 
+    def minibatch(self, size: int, seed: int, number: int) -> Episode:
+        """One task with no queries, whose labels are the split's own classes; see `Stage.loss`."""
+        raise SdktError(
+            f"the {self.name} split has no classes to train a classifier on; return a ClassSplit, "
+            "or leave out the stage whose loss is classes"
+        )
+
     def check_protocol(self, protocol: Protocol) -> list[str]:
         """Raise `SdktError` if no episode can be drawn, and return any notes for the user."""
         return []
@@ -94,6 +101,7 @@ class Dataset(ABC):
 
     Attributes:
         defaults: the dataset's usual protocol, as keys of the run config or settings of methods.
+        presets: more such values, for every method, by a name that `preset=NAME` selects.
         regression: whether targets are real numbers.
         native_size: the side of the stored images, if they have one. Nothing is gained by
             decoding them larger for a pretrained encoder, which resizes for itself.
@@ -102,6 +110,7 @@ class Dataset(ABC):
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     regression: ClassVar[bool] = False
     native_size: ClassVar[int | None] = None
     pretraining_note: ClassVar[str | None] = None

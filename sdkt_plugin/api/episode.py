@@ -24,6 +24,7 @@ class Episode:
         support_index, query_index: each item's position in its split, where that is known.
         uneven: whether some task lacks one of the classes; read from the labels, unless `ways` is
             given.
+        stage, progress: in training, the name of the `Stage`, and how much of it is done, 0 to 1.
     """
 
     support_x: Tensor
@@ -36,6 +37,8 @@ class Episode:
     support_index: Tensor | None = None
     query_index: Tensor | None = None
     uneven: bool = False
+    stage: str | None = None
+    progress: float = 0.0
 
     def __post_init__(self) -> None:
         for part, x, y in (

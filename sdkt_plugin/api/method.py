@@ -45,7 +45,8 @@ class Method(Configurable, Encoder, ABC):
         settings: values for the fields of `Settings`, which are then in `self.settings`.
 
     Attributes:
-        defaults: keys of the run config or settings, by dataset name; `"*"` is for all datasets.
+        defaults: keys of the run config or settings, by the name of a dataset or of a dataset's
+            preset; `"*"` is for all.
         presets: the same, by a name that `preset=NAME` selects.
         training_settings: the settings that cannot change once a run is trained.
     """

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from rich.progress import (
     DownloadColumn,
     MofNCompleteColumn,
     Progress,
+    TaskProgressColumn,
     TextColumn,
     TimeRemainingColumn,
 )
@@ -18,6 +20,7 @@ from rich.progress import (
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_COUNTS = {"items": MofNCompleteColumn, "bytes": DownloadColumn, "percent": TaskProgressColumn}
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -28,11 +31,15 @@ def notice(message: str) -> None:
 
 @contextmanager
 def progress_bar(
-    description: str, total: int | None, *, done: int = 0, in_bytes: bool = False
+    description: str, total: int | None, *, done: int = 0, unit: str = "items"
 ) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. A log file gets an occasional line instead."""
+    """Yield a function that advances a bar. A log file gets an occasional line instead.
+
+    Args:
+        unit: `items`, `bytes`, or `percent` where the count itself would mean nothing.
+    """
     if _console.is_terminal:
-        count = DownloadColumn() if in_bytes else MofNCompleteColumn()
+        count = _COUNTS[unit]()
         label = TextColumn("{task.description}", markup=False)
         columns = (label, BarColumn(), count, TimeRemainingColumn())
         with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
@@ -40,14 +47,19 @@ def progress_bar(
             yield lambda amount: bar.advance(task, amount)
         return
 
-    last_line = time.monotonic()
+    started = last_line = time.monotonic()
+    done_before = done
 
     def advance(amount: int) -> None:
         nonlocal done, last_line
         done += amount
         if time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
             last_line = time.monotonic()
-            notice(f"{description}: {done}/{total or '?'}")
+            if not total or done == done_before:
+                return notice(f"{description}: {done}/{total or '?'}")
+            count = f"{done / total:.0%}" if unit == "percent" else f"{done}/{total}"
+            left = (last_line - started) * (total - done) / (done - done_before)
+            notice(f"{description}: {count}, {timedelta(seconds=round(left))} left")
 
     yield advance
 

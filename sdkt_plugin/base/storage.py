@@ -45,6 +45,11 @@ def tensor_fingerprint(tensors: Mapping[str, "Tensor"]) -> str:
     return digest.hexdigest()
 
 
+def under(prefix: str, tensors: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+
 @contextmanager
 def atomic_path(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a hidden file beside `path` to write; it replaces `path` only if the block succeeds."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.base.storage import Format
+from sdkt_plugin.base.storage import Format, under
 from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
 from sdkt_plugin.explain.verdicts import Item
@@ -65,8 +65,7 @@ def load_classifier(path: Path | str, device: str = "auto") -> ImageClassifier:
 
 def _assemble(tensors: dict[str, Tensor], content: dict[str, Any], device: str) -> ImageClassifier:
     def part(name: str) -> dict[str, Any]:
-        prefix = f"{name}/"
-        return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+        return under(f"{name}/", tensors)
 
     encoder = ImageEncoder.rebuild(content["encoder"], part("encoder"), device)
     kernel = encoder.kernel

@@ -15,7 +15,7 @@ _DEFAULT_METHODS = ["sparse-dkt", "sparse-dkt-shared", "dkt"]
 
 @app.command()
 @options.config_flags(
-    *options.EPISODE_FLAGS, "method", "strategy", "skip_unreadable", "backbone", "steps", "episodes"
+    *options.EPISODE_FLAGS, *options.TRAINING_FLAGS, "strategy", "skip_unreadable", "episodes"
 )
 def run(
     values: options.Values,

@@ -34,7 +34,7 @@ _CONFIG_FLAGS: dict[str, Any] = {
     "dataset": Annotated[str | None, Option(help="A dataset's name, or a folder of images.")],
     "data_root": DataRoot,
     "skip_unreadable": Annotated[bool, Option("--skip-unreadable", help="Leave out bad images.")],
-    "backbone": Annotated[str | None, Option(help="conv4, resnet12, mlp, timm:NAME or hf:NAME.")],
+    "backbone": Annotated[str | None, Option(help="conv4 and the like, timm:NAME or hf:NAME.")],
     "ways": Annotated[int | None, Option(help="Classes in a test task.")],
     "shots": Annotated[int | None, Option(help="Support items a class.")],
     "queries": Annotated[int | None, Option(help="Query items a class.")],
@@ -42,6 +42,7 @@ _CONFIG_FLAGS: dict[str, Any] = {
     "episodes": Annotated[int | None, Option(help="Test episodes.")],
     "seed": Annotated[int | None, Option(help="Decides starting weights, episodes and folds.")],
     "device": Device,
+    "init_run": Annotated[Path | None, Option("--init", help="Start from this run's encoder.")],
     "config": Annotated[Path | None, Option(help="A YAML file of keys and settings.")],
     "set": Annotated[
         list[str] | None,
@@ -49,6 +50,7 @@ _CONFIG_FLAGS: dict[str, Any] = {
     ],
 }
 EPISODE_FLAGS = ("dataset", "data_root", "ways", "shots", "queries", "seed", "device")
+TRAINING_FLAGS = ("method", "backbone", "init_run", "steps")
 
 
 def config_flags(*keys: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -80,8 +82,7 @@ def _gather(flags: dict[str, Any]) -> dict[str, Any]:
 
     file, assignments = flags.pop("config"), flags.pop("set")
     later = {key: value for key, value in flags.items() if value is not None}
-    if "data_root" in later:
-        later["data_root"] = str(later["data_root"].expanduser().absolute())
+    later |= {k: str(v.expanduser().absolute()) for k, v in later.items() if isinstance(v, Path)}
     later |= flatten(parse_assignments(assignments or []))
     return not_overridden(flatten(read_yaml(file) if file else {}), later) | later
 

@@ -52,9 +52,7 @@ def frontier(
 
 
 @app.command()
-@options.config_flags(
-    "method", "data_root", "backbone", "queries", "steps", "episodes", "seed", "device"
-)
+@options.config_flags(*options.TRAINING_FLAGS, "data_root", "queries", "episodes", "seed", "device")
 def reproduce(
     values: options.Values,
     name: Annotated[str, typer.Argument(help="omniglot, cub or miniimagenet.")],

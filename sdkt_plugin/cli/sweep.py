@@ -19,7 +19,7 @@ app = typer.Typer()
 
 
 @app.command()
-@options.config_flags(*options.EPISODE_FLAGS, "method", "strategy", "backbone", "steps", "episodes")
+@options.config_flags(*options.EPISODE_FLAGS, *options.TRAINING_FLAGS, "strategy", "episodes")
 def sweep(
     values: options.Values,
     source: Annotated[

@@ -7,19 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from sdkt_plugin import registry
+from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.base.device import check_device_name
 from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
-from sdkt_plugin.base.settings import as_plain_data, field_names, validate
+from sdkt_plugin.base.settings import as_plain_data, field_names, validate, without_defaults
 from sdkt_plugin.config.run_config import (
     DEFAULT_DATASET,
     DEFAULT_METHOD,
     OBJECT,
+    RUN,
     RUN_KEYS,
     TEST_TIME_KEYS,
     RunConfig,
     is_pretrained,
 )
-from sdkt_plugin.config.scopes import Scope, flatten, name_of, refuse_unknown, scopes_of
+from sdkt_plugin.config.scopes import (
+    STAGES,
+    Scope,
+    flatten,
+    name_of,
+    owner_of,
+    refuse_unknown,
+    scopes_of,
+)
 
 UNKNOWN_KEY = "is not a key of the run config, nor a setting of {owners}"
 
@@ -40,13 +50,18 @@ def configure(values: Mapping[str, Any] | None = None, /, **more: Any) -> RunCon
 def configure_each(methods: Sequence[str], values: Mapping[str, Any]) -> list[RunConfig]:
     """One config a method. `key` reaches every method that has it, and `method.key` one."""
     given = flatten(values)
-    runs = [scopes_of(m, Scope(m).pick(given).get("strategy")) for m in map(str, methods)]
-    refuse_unknown(given, [scope for scopes in runs for scope in scopes], "{key!r} " + UNKNOWN_KEY)
-    presets = [name for _, method, *_ in runs for name in method.kind.presets]
+    runs = [_Resolver(str(method), given) for method in methods]
+    refuse_unknown(given, [scope for run in runs for scope in run.scopes], "{key!r} " + UNKNOWN_KEY)
+    presets = [name for run in runs for name in run.presets]
     for key, preset in given.items():
         if name_of(key) == "preset" and preset is not None and preset not in presets:
             raise SdktError(f"unknown preset {preset!r}; {suggest(str(preset), presets)}")
-    return [_resolve(given, *scopes) for scopes in runs]
+    return [run.config() for run in runs]
+
+
+def scopes_for(values: Mapping[str, Any]) -> list[Scope]:
+    """The scopes of the run that flat `values` describe, its stages' among them."""
+    return _Resolver(str(values.get("method", DEFAULT_METHOD)), values).scopes
 
 
 def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
@@ -55,8 +70,12 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
     fixed = set(RUN_KEYS) - TEST_TIME_KEYS | registry.methods.load(config.method).training_settings
     if not is_pretrained(config.backbone):  # Release 0.1.0 called such a backbone frozen.
         changes = {k: v for k, v in changes.items() if k != "finetune" or v not in (None, "frozen")}
+    stages = [stage.get("name", Stage.name) for stage in config.train_stages]
     for key, value in changes.items():
-        if (name := name_of(key)) in fixed and value != {**config.settings, **values}.get(name):
+        name = key if owner_of(key) in stages else name_of(key)
+        if owner_of(key) in stages or (
+            name in fixed and value != (config.settings | values).get(name)
+        ):
             raise SdktError(f"{name} is fixed once a run is trained; start a new one with sdkt run")
     if _dataset_name(changes.get("dataset", config.dataset)) != config.dataset:
         if dataset_class(changes["dataset"]).regression != (config.train_ways == 1):
@@ -101,37 +120,79 @@ def dataset_class(dataset: Any) -> Any:
     return FolderDataset
 
 
-def _resolve(
-    given: Mapping[str, Any], run: Scope, method: Scope, strategy: Scope | None = None
-) -> RunConfig:
-    asked = run.pick(given)
-    source = asked.get("dataset", DEFAULT_DATASET)
-    dataset, name = dataset_class(source), _dataset_name(source)
-    preset = asked.get("preset") if asked.get("preset") in method.kind.presets else None
-    defaults = {
-        **getattr(source, "defaults", dataset.defaults),
-        **method.kind.defaults.get("*", {}),
-        **method.kind.defaults.get(name, {}),
-        **method.kind.presets.get(preset, {}),
-    }
-    if is_pretrained(str(asked.get("backbone", ""))):
-        defaults |= _pretrained_defaults(asked.get("finetune") or "frozen", defaults)
+class _Resolver:
+    """Picks out of the given values, and the defaults, those that are meant for one method."""
 
-    values = run.pick(defaults) | asked | {"method": run.owner, "dataset": name, "preset": preset}
-    if values.get("data_root") is not None:
-        values["data_root"] = str(Path(str(values["data_root"])).expanduser().absolute())
-    values[method.block] = _settings(method, method.pick(defaults) | method.pick(given))
-    if strategy:
-        values[strategy.block] = _settings(strategy, strategy.pick(given))
-    config = validate(RunConfig, values, "a run")
-    _check(config, dataset.regression, [method, strategy] if strategy else [method])
-    if strategy and hasattr(method.kind, "Strategy"):
-        replaced = set(field_names(method.kind.Strategy.Settings))
-        for key in sorted(replaced & given.keys() - set(strategy.names)):
-            message = f"{key} has no effect on the test, whose strategy is {config.strategy}"
-            warnings.warn(message, SdktWarning, stacklevel=2)
-    finetune = (config.finetune or "frozen") if is_pretrained(config.backbone) else None
-    return replace(config, finetune=finetune)
+    def __init__(self, name: str, given: Mapping[str, Any]) -> None:
+        run, self.given = Scope(name), given
+        asked = run.pick(given)
+        _, self.method, *self.strategies = scopes_of(name, asked.get("strategy"))
+        source, method = asked.get("dataset", DEFAULT_DATASET), self.method.kind
+        self.dataset, dataset_name = dataset_class(source), _dataset_name(source)
+        of_dataset = getattr(source, "presets", getattr(self.dataset, "presets", {}))
+        self.presets = [*method.presets, *of_dataset]
+        preset: Any = asked.get("preset") if asked.get("preset") in self.presets else None
+        self.defaults = {
+            **getattr(source, "defaults", self.dataset.defaults),
+            **method.defaults.get("*", {}),
+            **method.defaults.get(dataset_name, {}),
+            **of_dataset.get(preset, {}),
+            **method.defaults.get(preset, {}),
+            **method.presets.get(preset, {}),
+        }
+        for key in ("data_root", "init_run"):
+            if asked.get(key) is not None:
+                asked[key] = str(Path(str(asked[key])).expanduser().absolute())
+        if asked.get("init_run") and "backbone" not in asked:
+            asked = _encoder_keys(Path(asked["init_run"])) | asked
+        if is_pretrained(str(asked.get("backbone", ""))):
+            self.defaults |= _pretrained_defaults(asked.get("finetune") or "frozen", self.defaults)
+        self.values = run.pick(self.defaults) | asked
+        self.values |= {"method": name, "dataset": dataset_name, "preset": preset}
+        self.stages = _stages_by_name(self.values.get(STAGES) or [])
+        self.scopes = [run, self.method, *self.strategies, *map(Scope.of_stage, self.stages)]
+
+    def config(self) -> RunConfig:
+        method, given = self.method, self.given
+        values = self.values | {STAGES: [self._stage(name) for name in self.stages]}
+        values[method.block] = _settings(method, method.pick(self.defaults) | method.pick(given))
+        values |= {scope.block: _settings(scope, scope.pick(given)) for scope in self.strategies}
+        config = validate(RunConfig, values, "a run")
+        _check(config, self.dataset.regression, [method, *self.strategies])
+        if config.strategy and hasattr(method.kind, "Strategy"):
+            replaced = set(field_names(method.kind.Strategy.Settings))
+            for key in sorted(replaced & given.keys() - config.strategy_settings.keys()):
+                message = f"{key} has no effect on the test, whose strategy is {config.strategy}"
+                warnings.warn(message, SdktWarning, stacklevel=2)
+        finetune = (config.finetune or "frozen") if is_pretrained(config.backbone) else None
+        return replace(config, finetune=finetune)
+
+    def _stage(self, name: str) -> dict[str, Any]:
+        values = {**self.stages[name], **Scope.of_stage(name).pick(self.given)}
+        stage = validate(Stage, values, f"the stage {name}")
+        return without_defaults(as_plain_data(stage), Stage())
+
+
+def _stages_by_name(written: Any) -> dict[str, Mapping[str, Any]]:
+    if not (
+        isinstance(written, list | tuple) and all(isinstance(s, Stage | Mapping) for s in written)
+    ):
+        raise SdktError(f"{STAGES} is not a list of stages; write [{{name: NAME, steps: N}}, ...]")
+    stages = [vars(stage) if isinstance(stage, Stage) else stage for stage in written]
+    named = {str(stage.get("name", Stage.name)): stage for stage in stages}
+    if len(named) < len(stages) or any(
+        n in registry.methods or n in registry.strategies for n in named
+    ):
+        raise SdktError("give each stage a name that no other stage, method or strategy has")
+    return named
+
+
+def _encoder_keys(run_dir: Path) -> dict[str, Any]:
+    """What a run that starts from this one takes over, unless it is told otherwise."""
+    if not (run_dir / "config.json").is_file():
+        raise SdktError(f"{run_dir} is not a run folder; give --init a folder that sdkt run made")
+    stored = RUN.read_json(run_dir / "config.json").get("config", {})
+    return {key: stored[key] for key in ("backbone", "finetune", "image_size") if key in stored}
 
 
 def _settings(scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,10 +215,15 @@ def _check(config: RunConfig, regression: bool, parts: Sequence[Scope]) -> None:
                 f"{part.owner} classifies only, and {config.dataset} is regression; "
                 "choose another, such as sparse-dkt"
             )
-    for key in ("ways", "train_ways"):
-        if regression and getattr(config, key) != 1:
+    ways = {"ways": config.ways, "train_ways": config.train_ways}
+    for stage in config.stages():
+        if regression and stage.loss == "classes":
+            raise SdktError(f"regression has no classes; set {stage.name}.steps=0")
+        ways[f"{stage.name}.train_ways"] = stage.train_ways or config.train_ways
+    for key, count in ways.items():
+        if regression and count != 1:
             raise SdktError(f"regression has no classes; leave {key} at 1")
-        if not regression and getattr(config, key) < 2:
+        if not regression and count < 2:
             raise SdktError(f"classification needs two classes; set {key} to 2 or more")
 
 
@@ -171,7 +237,7 @@ def _dataset_name(source: Any) -> str:
 
 def _pretrained_defaults(finetune: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """A pretrained backbone has its own input size, and needs little training or none."""
-    own: dict[str, Any] = {"image_size": None}
+    own: dict[str, Any] = {"image_size": None, STAGES: []}
     if "kernel" not in defaults:
         own["kernel"] = "cosine"  # Batch norm would need training to find its statistics.
     if finetune == "frozen":

@@ -5,18 +5,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.base.settings import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_names,
+    validate,
 )
+from sdkt_plugin.base.storage import Format
 
 DEFAULT_METHOD = "sparse-dkt"
 DEFAULT_DATASET = "digits"
 OBJECT = "object:"
 """How the name of a dataset starts that was given as a Python object."""
+
+RUN = Format("sdkt-run", 2)
+
+_OF_ANY_STAGE = ("steps", "augment", "lr", "weight_decay", "val_every", "val_episodes")
+_OF_EPISODES = ("train_ways", "train_shots", "train_queries", "tasks_per_step", "kernel_lr")
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,22 @@ class RunConfig:
     seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
     device: str = "auto"
     precision: Literal["float32", "bfloat16"] = "float32"
+
+    train_stages: list[dict[str, Any]] = field(default_factory=list)
+    init_run: str | None = None
+
+    def stages(self) -> list[Stage]:
+        """The stages that have any steps, with this config's keys in the fields that they leave."""
+        stages = []
+        for written in self.train_stages or [{}]:
+            keys = _OF_ANY_STAGE + _OF_EPISODES * (written.get("loss") != "classes")
+            inherited = {"kernel_lr": 0.0} | {key: getattr(self, key) for key in keys}
+            stages.append(validate(Stage, inherited | written, "a stage"))
+        return [stage for stage in stages if stage.steps]
+
+    @property
+    def total_steps(self) -> int:
+        return sum(stage.steps or 0 for stage in self.stages())
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, from which `configure` makes an equal config."""

@@ -1,7 +1,8 @@
 """Which value reaches which setting. This is the only module that reads `owner.key`.
 
 `noise` reaches every method and strategy that has it, and `dkt.noise` one, where it outranks the
-bare key. Weakest is `settings.noise`, which is how a stored config spells it.
+bare key. Weakest is `settings.noise`, which is how a stored config spells it. A stage's field is
+reached by `pretrain.lr` alone, since the bare key is the run's.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -10,18 +11,21 @@ from functools import cached_property
 from typing import Any
 
 from sdkt_plugin import registry
+from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.base.errors import SdktError, suggest
 from sdkt_plugin.base.settings import field_names
 from sdkt_plugin.config.run_config import RUN_KEYS, RunConfig
 
+STAGES = "train_stages"
+
 
 @dataclass(frozen=True)
 class Scope:
-    """The settings of one method or strategy, or the run keys of one method.
+    """The settings of one method or strategy, the run keys of one method, or a stage's fields.
 
     Attributes:
         block: the field of the run config that holds them; empty for the run keys.
-        kind: the class that declares them; None for the run keys.
+        kind: the class that declares them; None for the run keys and for a stage.
     """
 
     owner: str
@@ -37,18 +41,25 @@ class Scope:
         return cls(name, "strategy_settings", registry.strategies.load(name))
 
     @classmethod
+    def of_stage(cls, name: str) -> "Scope":
+        return cls(name, STAGES)
+
+    @classmethod
     def tested(cls, method: str, strategy: str | None) -> "Scope":
         """The settings that decide a test: under another strategy, none of the method's do."""
         return cls.of_strategy(str(strategy)) if strategy else cls.of_method(method)
 
     @cached_property
     def names(self) -> Sequence[str]:
+        if self.block == STAGES:
+            return [name for name in field_names(Stage) if name != "name"]
         return field_names(self.kind.Settings) if self.kind else RUN_KEYS
 
     @cached_property
     def keys(self) -> dict[str, str]:
         """The name behind each way to write one, from the weakest way to the strongest."""
-        prefixes = [f"{self.block}."] * bool(self.block) + ["", f"{self.owner}."]
+        shared = [] if self.block == STAGES else [f"{self.block}."] * bool(self.block) + [""]
+        prefixes = [*shared, f"{self.owner}."]
         return {prefix + name: name for prefix in prefixes for name in self.names}
 
     def own_key(self, name: str) -> str:
@@ -62,6 +73,8 @@ class Scope:
         return {name: values[key] for name, key in self.deciding(values).items()}
 
     def values_in(self, config: RunConfig) -> Mapping[str, Any]:
+        if self.block == STAGES:
+            return next(s for s in config.train_stages if s.get("name", Stage.name) == self.owner)
         return getattr(config, self.block) if self.block else vars(config)
 
 
@@ -91,7 +104,13 @@ def name_of(key: str) -> str:
 
 def not_overridden(earlier: Mapping[str, Any], later: Collection[str]) -> dict[str, Any]:
     """A later `noise` replaces an earlier `dkt.noise` too, which would otherwise outrank it."""
-    return {k: v for k, v in earlier.items() if k not in later and name_of(k) not in later}
+    plugins = {*registry.methods.names(), *registry.strategies.names()}
+    owners = plugins | {"settings", "strategy_settings"}  # But no stage, which no bare key reaches.
+    return {
+        key: value
+        for key, value in earlier.items()
+        if key not in later and not (owner_of(key) in owners and name_of(key) in later)
+    }
 
 
 def flatten(

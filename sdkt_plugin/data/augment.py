@@ -20,16 +20,28 @@ def augment_photographs(images: Tensor, generator: Generator) -> Tensor:
     return jitter_colours(crop_and_flip(images, generator), generator)
 
 
-def crop_and_flip(images: Tensor, generator: Generator) -> Tensor:
-    """Resize a random rectangle of each image to the whole, mirrored half of the time."""
+def mild_crop_and_flip(images: Tensor, generator: Generator, size: int | None) -> Tensor:
+    """A square of 70 to 100% of the side, at `size`."""
+    return crop_and_flip(images, generator, size, min_area=0.7**2, max_ratio=1)
+
+
+def crop_and_flip(
+    images: Tensor,
+    generator: Generator,
+    size: int | None = None,
+    min_area: float = MIN_CROP_AREA,
+    max_ratio: float = MAX_ASPECT_RATIO,
+) -> Tensor:
+    """Resize a random rectangle of each image to the whole or to `size`, and mirror half."""
     area, aspect, across, down, flip = _uniform(5, images, generator)
-    side = (MIN_CROP_AREA + (1 - MIN_CROP_AREA) * area.abs()).sqrt()
-    stretch = (aspect * math.log(MAX_ASPECT_RATIO) / 2).exp()
+    side = (min_area + (1 - min_area) * area.abs()).sqrt()
+    stretch = (aspect * math.log(max_ratio) / 2).exp()
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
     zero = torch.zeros_like(side)
     rows = [width.copysign(flip), zero, across * (1 - width), zero, height, down * (1 - height)]
     affine = torch.stack(rows, dim=1).view(-1, 2, 3)
-    grid = affine_grid(affine, list(images.shape), align_corners=False)
+    sides = (size, size) if size else images.shape[2:]
+    grid = affine_grid(affine, [*images.shape[:2], *sides], align_corners=False)
     return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 

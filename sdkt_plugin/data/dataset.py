@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import tensor_fingerprint
-from sdkt_plugin.data.samplers import balanced_episode, outsiders
+from sdkt_plugin.data.samplers import balanced_episode, outsiders, shuffled_batch
 
 __all__ = ["ClassSplit", "Dataset", "Protocol", "Split", "SplitName"]
 
@@ -109,6 +109,13 @@ class ClassSplit(Split):
             support_index=support,
             query_index=query,
         )
+
+    def minibatch(self, size: int, seed: int, number: int) -> Episode:
+        # Another seed than the episodes', which the other stages draw.
+        shuffle = partial(self.random_state, seed + 2**34)
+        index = torch.from_numpy(shuffled_batch(len(self.labels), size, number, shuffle))[None]
+        x, y = self.inputs(index), self.labels[index]
+        return Episode(x, y, x[:, :0], y[:, :0], len(self.class_names), y, y[:, :0])
 
     def check_protocol(self, protocol: Protocol) -> list[str]:
         self.require(protocol)

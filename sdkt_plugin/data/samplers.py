@@ -1,6 +1,6 @@
 """Which items make up an episode. A sampler knows labels and positions, never the items."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.random import RandomState
@@ -27,3 +27,11 @@ def outsiders(
 ) -> np.ndarray:
     """The positions of some items of other classes than those of the items at `inside`."""
     return random.choice(np.flatnonzero(~np.isin(labels, labels[inside])), count)
+
+
+def shuffled_batch(
+    items: int, size: int, number: int, shuffle: Callable[[int], RandomState]
+) -> np.ndarray:
+    """The positions of batch `number`, where each epoch takes the items in a new order."""
+    epoch, place = divmod(number, max(items // size, 1))
+    return shuffle(epoch).permutation(items)[place * size :][:size]

@@ -92,6 +92,7 @@ class Tester:
             dataset=config.dataset,
             data_digest=self.splits.digests(split).get(split),
             trained_on=self.run.folder.trained_on(),
+            origin=self.run.folder.origin(),
             split=split,
             **vars(protocol),
             seed=config.seed,

@@ -1,27 +1,37 @@
 """A whole experiment: check it, meta-train, meta-test, and store it in a run folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sdkt_plugin import registry
-from sdkt_plugin.api.dataset import Dataset, SplitName
+from sdkt_plugin.api.dataset import Dataset, Split, SplitName
 from sdkt_plugin.api.method import FeatureMethod, Problem
+from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.base.device import resolve_device
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.settings import as_plain_data, without_defaults
+from sdkt_plugin.base.storage import fingerprint, tensor_fingerprint
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
-from sdkt_plugin.engine.assembly import as_tested, build_backbone
+from sdkt_plugin.engine.assembly import as_tested, build_backbone, build_dataset
 from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.engine.origin import Origin
 from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.engine.runs import Run, load_weights, save_weights
 from sdkt_plugin.engine.splits import Splits
-from sdkt_plugin.engine.training import History, Observer, Trainer, training_protocol
+from sdkt_plugin.engine.trainer import Trainer, training_protocol
+from sdkt_plugin.engine.training import Observer, Training
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS
 from sdkt_plugin.records.result import Result
-from sdkt_plugin.records.run_folder import HISTORY, WEIGHTS, Reporter, RunFolder, claim_run
+from sdkt_plugin.records.run_folder import HISTORY, Reporter, RunFolder, claim_run
+from sdkt_plugin.rvm.convergence import tally
 
 
 class Experiment:
@@ -36,9 +46,12 @@ class Experiment:
         self, config: RunConfig, dataset: Dataset | None = None, pretrained: Any = None
     ) -> None:
         self.config, self.device = config, resolve_device(config.device)
+        self.origin = Origin.open(config.init_run) if config.init_run else None
         backbone = None
         torch.manual_seed(config.seed)
-        if is_pretrained(config.backbone):
+        if self.origin:
+            backbone = self.origin.backbone(config)
+        elif is_pretrained(config.backbone):
             backbone = build_backbone(
                 config.backbone, (), config.image_size, config.finetune, pretrained
             )
@@ -52,17 +65,46 @@ class Experiment:
         if splits.dataset.regression:
             problem = Problem(ways=None, outputs=sample.support_y[0, 0].numel())
         else:  # A run that trains nothing has no use for the training split, and does not read it.
-            problem = Problem(config.ways, config.steps and (splits["train"].count_classes() or 0))
+            problem = Problem(
+                config.ways, config.total_steps and (splits["train"].count_classes() or 0)
+            )
         if backbone is None:
             torch.manual_seed(config.seed)  # Loading data may or may not have drawn numbers.
             backbone = build_backbone(config.backbone, tuple(sample.support_x.shape[2:]))
         self.method = registry.methods.load(config.method)(backbone, problem, **config.settings)
         self.method.mixed_precision = config.precision == "bfloat16"
-        if config.steps:
-            self.notes += splits["train"].check_protocol(training_protocol(config, self.method))
+        if self.origin:
+            self.origin.lend_kernel(self.method, config)
+            self._require_features_of(sample.support_x[0, :2], "this dataset")
+        for stage in config.stages():
+            self._check(stage, sample.support_x[0, :2])
         if config.ways * config.shots > MAX_DENSE_ITEMS:
             self._try_support_size()
         self._random_state = torch.get_rng_state()
+
+    def _check(self, stage: Stage, inputs: Tensor) -> None:
+        split = self.splits["train"]
+        if stage.loss == "classes":
+            split.minibatch(stage.batch_size, 0, 0)
+        else:
+            self.notes += split.check_protocol(training_protocol(stage, self.method))
+        for size in set(stage.image_sizes):
+            if inputs.ndim != 4:
+                raise SdktError(
+                    f"the stage {stage.name} has an image_size, and no images to resize"
+                )
+            resized = inputs.new_zeros(*inputs.shape[:2], size, size)
+            self._require_features_of(resized, f"{stage.name}.image_size={size}")
+
+    def _require_features_of(self, inputs: Tensor, source: str) -> None:
+        backbone = self.method.backbone
+        with evaluating(backbone), suppress(RuntimeError):
+            if backbone(inputs).shape[1] == backbone.out_features:
+                return
+        raise SdktError(
+            f"this {self.config.backbone} is made for inputs of {backbone.input_shape}, and "
+            f"{source} gives {tuple(inputs.shape[1:])}; use one size, or conv4-pooled for any"
+        )
 
     def _try_support_size(self) -> None:
         """Let a strategy that forms the whole kernel matrix refuse before any training."""
@@ -74,41 +116,68 @@ class Experiment:
 
     @cached_property
     def data_digests(self) -> dict[str, str]:
-        trained: list[SplitName] = ["train"] if self.config.steps else []
-        return self.splits.digests(*trained, "val", "test")
+        """What the config does not tell: the content of an origin, and of a dataset object."""
+        trained: list[SplitName] = ["train"] if self.config.total_steps else []
+        digests = self.splits.digests(*trained, "val", "test")
+        return digests | ({"origin": self.origin.digest()} if self.origin else {})
 
     def train(self, folder: RunFolder, observer: Observer | None = None) -> Run:
-        """Meta-train into `folder`, or go on from the checkpoint or the weights that it holds."""
+        """Train into `folder`, or go on from the checkpoint or the weights that it holds."""
         config, method = self.config, self.method.to(self.device)
         torch.set_rng_state(self._random_state)  # As if no other had been made since.
-        folder.create(config, self.data_digests)
+        folder.create(config, self.data_digests, self.origin and self.origin.record())
         if folder.weights_path.exists():
-            load_weights(method, WEIGHTS.read_tensors(folder.weights_path)[0])
+            load_weights(method, folder.weights()[0])
             return Run(folder, config, method.eval())
-        for note in self.notes:
+        for note in dict.fromkeys(self.notes):
             notice(note)
-        history = History()
-        if config.steps:
-            with self.splits.fed("train") as split:
-                trainer = Trainer(method, config, self.splits.dataset, split, self.device)
-                history = trainer.fit(self.validate, folder.checkpoint_path, observer)
-        kept = {name: getattr(history, name) for name in ("rows", "best_step", "seconds")}
+        shared = self._first_stage_key()
+        training = Training(method, config, folder.checkpoint_path, self.validate, observer)
+        with tally():
+            for number in range(len(config.stages())):
+                with self.splits.fed("train") as split:
+                    if shared and number == 0:
+                        place = folder.path.parent / ".stages" / shared
+                        training.take_once(self.trainer(number, split), place)
+                    else:
+                        training.take(self.trainer(number, split))
+        kept = {name: getattr(training.history, name) for name in ("rows", "best_step", "seconds")}
         HISTORY.write_json(folder.history_path, kept)
         save_weights(folder, method)  # Last, because it marks the training as finished.
         folder.checkpoint_path.unlink(missing_ok=True)
         return Run(folder, config, method.eval())
 
-    def trainer(self) -> Trainer:
-        """For stepping by hand, on the images themselves."""
-        method, splits = self.method.to(self.device), self.splits
-        return Trainer(method, self.config, splits.dataset, splits["train"], self.device)
+    def trainer(self, stage: int = 0, split: Split | None = None) -> Trainer:
+        """Of one stage, by default on the training images themselves."""
+        stages, method = self.config.stages(), self.method.to(self.device)
+        first = sum(earlier.steps or 0 for earlier in stages[:stage])
+        split = self.splits["train"] if split is None else split
+        return Trainer(method, stages[stage], first, self.config.seed, self.splits.dataset, split)
 
-    def validate(self) -> dict[str, Any]:
+    def validate(self, trainer: Trainer) -> dict[str, Any]:
         """The metrics of the current weights on the validation episodes."""
-        config, method = self.config, as_tested(self.method, self.config)
-        episodes = (self.splits.protocol(config, "val"), config.seed, config.val_episodes)
+        config, tested = self.config, trainer.learner
+        if tested is self.method:
+            tested = as_tested(tested, config)
+        episodes = (self.splits.protocol(config, "val"), config.seed, trainer.stage.val_episodes)
         with self.splits.fed("val") as split:
-            return Evaluator(split, self.device)(method, *episodes).metrics()
+            return Evaluator(split, self.device)(tested, *episodes).metrics()
+
+    def _first_stage_key(self) -> str | None:
+        """A digest of all that decides a first stage, if the method plays no part in it."""
+        config, stages = self.config, self.config.stages()
+        if not stages or stages[0].loss != "classes":
+            return None
+        backbone = self.method.backbone
+        return fingerprint(
+            [
+                without_defaults(as_plain_data(stages[0]), Stage()),
+                [config.dataset, config.backbone, config.finetune, config.precision, config.seed],
+                vars(self.splits.protocol(config, "val")),
+                [self.splits[name].content_digest() for name in ("train", "val")],
+                tensor_fingerprint(backbone.state_dict()),
+            ]
+        )[:16]
 
     def run(
         self, out: Path, report: Reporter | None = None, *, resume: bool = True, reuse: bool = False

@@ -84,7 +84,5 @@ def load_run(run_dir: Path | str, device: str = "cpu") -> Run:
     """Open a folder that `sdkt run` made."""
     folder = RunFolder(run_dir)
     config = folder.config()
-    if not folder.weights_path.exists():
-        raise SdktError(f"{folder.path} has not finished training; repeat its command to resume it")
-    weights, described = WEIGHTS.read_tensors(folder.weights_path)
+    weights, described = folder.weights()
     return Run(folder, config, rebuild(vars(config), described, weights).to(resolve_device(device)))

@@ -1,26 +1,27 @@
-"""The meta-training loop: validation, best-checkpoint selection and exact resumption."""
+"""The training loop: stages, validation, the choice of the best weights, and exact resumption."""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sdkt_plugin.api.dataset import Dataset, Protocol, Split
-from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import Method
 from sdkt_plugin.base.errors import DivergedError
+from sdkt_plugin.base.folders import locked
 from sdkt_plugin.base.progress import notice, progress_bar
-from sdkt_plugin.base.storage import Format
+from sdkt_plugin.base.storage import Format, under
 from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.engine.trainer import Trainer
 from sdkt_plugin.records.result import merit
 from sdkt_plugin.rvm.convergence import tally
 
 CHECKPOINT = Format("sdkt-checkpoint", 2)
+SHARED_STAGE = Format("sdkt-stage", 1)
 
 # Reading a loss makes the host wait for a GPU, so it is done only this often.
 _STEPS_BETWEEN_READS = 25
@@ -34,6 +35,7 @@ class History:
     """One row a validation: `step`, `train_loss`, and the metrics with the prefix `val_`.
 
     `losses`, and the counts of RVM `fits` and of the `unconverged`, are those since the last row.
+    The best step and merit are the current stage's.
     """
 
     rows: list[dict[str, float]] = field(default_factory=list)
@@ -46,117 +48,116 @@ class History:
     seconds: float = 0.0
 
 
-def training_protocol(config: RunConfig, method: Method) -> Protocol:
-    wanted = Protocol(config.train_ways, config.train_shots, config.train_queries)
-    return method.training_protocol(wanted)
+class Training:
+    """A method's way through its stages, from `checkpoint` if that exists.
 
+    Each stage leaves its best weights in the method.
 
-class Trainer:
-    """Adam with cosine decay. Step `i` depends only on the state after step `i - 1` and on `i`."""
+    Args:
+        validate: gives the metrics of a trainer's learner as it is now.
+    """
 
     def __init__(
         self,
         method: Method,
         config: RunConfig,
-        dataset: Dataset,
-        split: Split,
-        device: torch.device,
+        checkpoint: Path,
+        validate: Callable[[Trainer], dict[str, Any]],
+        observer: Observer | None = None,
     ) -> None:
-        self.method, self.config, self.dataset = method, config, dataset
-        self.split, self.device = split, device
-        self.protocol = training_protocol(config, method)
-        groups = method.parameter_groups(config.lr, config.kernel_lr)
-        self._peak_rates = [group["lr"] for group in groups]
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
+        self.method, self.config, self.checkpoint = method, config, checkpoint
+        self._validate, self._observer = validate, observer or (lambda row: None)
         self.history = History()
-        self._best: dict[str, Tensor] = {}
-        self._generator = torch.Generator(device)
-
-    def draw(self, step: int) -> Episode:
-        """The augmented tasks of one step, on the device."""
-        count = self.config.tasks_per_step
-        numbers = range(step * count, (step + 1) * count)
-        episode = self.split.episodes(self.protocol, self.config.seed, numbers).to(self.device)
-        if not self.config.augment or episode.support_x.ndim != 5:
-            return episode
-        self._generator.manual_seed(self._seed_of(step))
-        images = episode.x
-        images = self.dataset.augment(images.flatten(0, 1), self._generator).view_as(images)
-        support, query = episode.split(images)
-        return replace(episode, support_x=support, query_x=query)
-
-    def step(self, step: int, episode: Episode) -> Tensor:
-        """One update. Returns the loss, still on the device."""
-        decay = (1 + math.cos(math.pi * step / self.config.steps)) / 2
-        for group, peak in zip(self.optimiser.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * decay
-        # For dropout and the like. The generators differ from the one that augments.
-        torch.default_generator.manual_seed(self._seed_of(step) + 1)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed_all(self._seed_of(step) + 1)
-        loss = self.method.loss(episode)
-        if loss.requires_grad:
-            self.optimiser.zero_grad()
-            loss.backward()
-            self.optimiser.step()
-        return loss.detach()
-
-    def fit(
-        self, validate: Callable[[], dict[str, Any]], checkpoint: Path, observer: Observer | None
-    ) -> History:
-        """Train from `checkpoint` if it exists, and leave the best weights in the method."""
+        self._stored: dict[str, Tensor] = {}
         if checkpoint.exists():
-            self._restore(checkpoint)
+            self._stored, content = CHECKPOINT.read_tensors(checkpoint)
+            self.history = History(**content["history"])
+            method.load_state_dict(under("current/", self._stored))
             notice(f"Resuming {checkpoint.parent} at step {self.history.step}")
-        config, history = self.config, self.history
+        self._best = under("best/", self._stored)
+
+    def take(self, trainer: Trainer) -> None:
+        """What is left of one stage."""
+        history, steps = self.history, trainer.steps
+        if history.step > steps.stop:
+            return
+        if history.step == steps.start:
+            history.best_merit = None
+        else:
+            trainer.optimisers.restore(self._stored)
+            trainer.learner.load_state_dict(under("learner/", self._stored), strict=False)
         started = time.perf_counter() - history.seconds
-        self.method.train()
-        bar = progress_bar(f"Training {config.method}", config.steps, done=history.step)
-        with tally(), bar as advance:
-            while history.step < config.steps:
-                steps = range(history.step, self._next_pause())
-                self._take(steps)
-                validating = history.step % config.val_every == 0 or history.step == config.steps
-                saving = validating or history.step % config.checkpoint_every == 0
+        trainer.learner.train()
+        with self._bar(trainer) as advance:
+            while history.step < steps.stop:
+                taken = self._step_until_a_pause(trainer)
+                own_step = history.step - steps.start
+                validating = own_step % trainer.stage.val_every == 0 or history.step == steps.stop
                 if validating:
-                    self._record(validate())
-                if saving:
+                    self._record(self._validate(trainer), trainer)
+                if validating or own_step % self.config.checkpoint_every == 0:
                     history.seconds = time.perf_counter() - started
-                    self._save(checkpoint)
-                if validating and observer:
-                    observer(history.rows[-1])
-                advance(len(steps))
+                    self._save(trainer)
+                if validating:
+                    self._observer(history.rows[-1])
+                advance(trainer.work(taken))
         self.method.load_state_dict(self._best)
-        return history
 
-    def _seed_of(self, step: int) -> int:
-        # The CPU generator reads only 32 bits, so the run's seed is mixed in rather than prefixed.
-        return (self.config.seed * 2654435761 + 2 * step) % 2**32
+    def take_once(self, trainer: Trainer, shared: Path) -> None:
+        """A first stage that trains only the backbone. The folder `shared` keeps it for others."""
+        path = shared / "stage.safetensors"
+        if self.history.step > trainer.steps.stop:
+            return
+        with locked(shared, wait=True):
+            if not path.exists():
+                self.take(trainer)
+                weights = self.method.backbone.state_dict()
+                SHARED_STAGE.write_tensors(path, weights, {"history": vars(self.history)})
+                return
+        weights, content = SHARED_STAGE.read_tensors(path)
+        notice(f"Taking the stage {trainer.stage.name} from {shared}")
+        self.method.backbone.load_state_dict(weights)
+        seen, self.history = self.history.step, History(**content["history"])
+        for row in self.history.rows:
+            if row["step"] > seen:
+                self._observer(row)
 
-    def _next_pause(self) -> int:
-        config, step = self.config, self.history.step
-        reads = 1 if self.device.type == "cpu" else _STEPS_BETWEEN_READS
-        periods = (reads, config.val_every, config.checkpoint_every)
-        return min(config.steps, *((step // period + 1) * period for period in periods))
+    def _bar(self, trainer: Trainer) -> Any:
+        stages, steps, title = self.config.stages(), trainer.steps, f"Training {self.config.method}"
+        if len(stages) > 1:
+            title += (
+                f", stage {stages.index(trainer.stage) + 1} of {len(stages)}, {trainer.stage.name}"
+            )
+        done = trainer.work(range(steps.start, self.history.step))
+        unit = "percent" if trainer.stage.image_sizes else "items"
+        return progress_bar(title, trainer.work(steps), done=done, unit=unit)
 
-    def _take(self, steps: range) -> None:
+    def _step_until_a_pause(self, trainer: Trainer) -> range:
         """Some steps, and only then a wait for the device."""
-        history = self.history
+        history, first = self.history, trainer.steps.start
+        reads = 1 if trainer.device.type == "cpu" else _STEPS_BETWEEN_READS
+        periods = (reads, trainer.stage.val_every, self.config.checkpoint_every)
+        pauses = (history.step + period - (history.step - first) % period for period in periods)
+        steps = range(history.step, min(trainer.steps.stop, *pauses))
         with tally() as fits:
-            unread = [self.step(step, self.draw(step)) for step in steps]
+            unread = [trainer.step(step, trainer.draw(step)) for step in steps]
         losses, history.step = torch.stack(unread).tolist(), steps.stop
         if not all(map(math.isfinite, losses)):
+            key = f"{trainer.stage.name}.lr" if self.config.train_stages else "lr"
             raise DivergedError(
                 f"{self.config.method} diverged: its loss is not finite by step {history.step}; "
-                "lower lr"
+                f"lower {key}"
             )
         history.losses += losses
         history.fits += fits.fits
         history.unconverged += fits.unconverged
+        return steps
 
-    def _record(self, found: dict[str, Any]) -> None:
+    def _record(self, found: dict[str, Any], trainer: Trainer) -> None:
         history = self.history
         row = {"step": history.step, "train_loss": sum(history.losses) / len(history.losses)}
+        if self.config.train_stages:
+            row["stage"] = self.config.stages().index(trainer.stage)
         if history.fits:
             row["train_unconverged"] = history.unconverged / history.fits
         history.rows.append(row | {f"val_{k}": v for k, v in found.items() if isinstance(v, float)})
@@ -165,30 +166,13 @@ class Trainer:
             history.best_merit, history.best_step = merit(found), history.step
             self._best = {name: t.clone() for name, t in self.method.state_dict().items()}
 
-    def _save(self, path: Path) -> None:
-        tensors = {f"current/{name}": t for name, t in self.method.state_dict().items()}
-        tensors |= {f"best/{name}": t for name, t in self._best.items()}
-        for number, state in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{number}/{name}": t for name, t in state.items()}
-        CHECKPOINT.write_tensors(path, tensors, {"history": vars(self.history)})
-
-    def _restore(self, path: Path) -> None:
-        tensors, content = CHECKPOINT.read_tensors(path)
-
-        def under(prefix: str) -> dict[str, Tensor]:
-            return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-
-        self.history = History(**content["history"])
-        self.method.load_state_dict(under("current/"))
-        self._best = under("best/")
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in under("optimiser/").items():
-            number, name = key.split("/")
-            # The fused update walks a parameter and its moments in one memory order.
-            parameter = self._parameters()[int(number)]
-            like = torch.empty_like(parameter).copy_(tensor) if name != "step" else tensor
-            state.setdefault(int(number), {})[name] = like
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
-
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+    def _save(self, trainer: Trainer) -> None:
+        current = self.method.state_dict()
+        more = {
+            name: t for name, t in trainer.learner.state_dict().items() if "backbone." not in name
+        }
+        parts = {"current": current, "best": self._best}
+        parts["learner"] = {} if trainer.learner is self.method else more
+        tensors = {f"{part}/{name}": t for part, each in parts.items() for name, t in each.items()}
+        content = {"history": vars(self.history)}
+        CHECKPOINT.write_tensors(self.checkpoint, tensors | trainer.optimisers.state(), content)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sdkt_plugin.config.run_config import is_pretrained
+from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.records.result import Result
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Conditions:
         trained_on: Any = None,
     ) -> "Conditions":
         """Those of a config's test. Unless told, it was trained on the dataset of that test."""
-        trained_on = trained_on or (config["dataset"] if config["steps"] else None)
+        trained_on = trained_on or (config["dataset"] if RunConfig(**config).total_steps else None)
         protocol = config["ways"], config["shots"], config["queries"]
         dataset = dataset or config["dataset"]
         return cls(dataset, *protocol, split, transductive, config["backbone"], trained_on)

@@ -31,6 +31,8 @@ class Result:
         unconverged: the share of the test's RVM fits that were cut short; None if it made none.
         trained_on: the dataset of the meta-training; None if there was none.
         data_digest: of the tested split's content, if the dataset was an object.
+        origin: the run that `init_run` names: its `run_dir`, `run_id`, `method`, `trained_on`, and
+            the `train_seconds` that it cost, which are not among this result's.
         tuned: the settings that `tune=true` chose on validation classes.
         config: the whole config of this test.
         curves: `per_episode` accuracy or MSE; `reliability` rows of confidence, accuracy and
@@ -67,6 +69,7 @@ class Result:
     unconverged: float | None = None
     trained_on: str | None = None
     data_digest: str | None = None
+    origin: dict[str, Any] | None = None
     train_seconds: float
     test_seconds: float
     run_dir: str

@@ -18,11 +18,10 @@ from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
 from sdkt_plugin.base.storage import Format, fingerprint, write_text
 from sdkt_plugin.config.identity import identity, same_run
-from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.config.run_config import RUN, RunConfig
 from sdkt_plugin.records.conditions import name_with_digest
 from sdkt_plugin.records.result import Result
 
-RUN = Format("sdkt-run", 1)
 VERSIONS = Format("sdkt-versions", 1)
 HISTORY = Format("sdkt-history", 1)
 WEIGHTS = Format("sdkt-weights", 1)
@@ -44,10 +43,17 @@ class RunFolder:
         self.weights_path = self.path / "weights.safetensors"
         self.checkpoint_path = self.path / "checkpoint.safetensors"
 
-    def create(self, config: RunConfig, data: Mapping[str, str] | None = None) -> None:
+    def create(
+        self, config: RunConfig, data: Mapping[str, str] | None = None, origin: Any = None
+    ) -> None:
         """Start a run here, or make sure that the one that is here is this one; see `holds`."""
         if not self.config_path.exists():
-            record = {"id": uuid.uuid4().hex, "config": config.to_dict(), "data": data}
+            record = {
+                "id": uuid.uuid4().hex,
+                "config": config.to_dict(),
+                "data": data,
+                "origin": origin,
+            }
             VERSIONS.write_json(self.versions_path, {"versions": installed_versions()})
             RUN.write_json(self.config_path, {k: v for k, v in record.items() if v})
         elif not self.holds(config, data):
@@ -71,9 +77,24 @@ class RunFolder:
         """`rows`, `best_step` and `seconds` of a finished training."""
         return HISTORY.read_json(self.history_path)
 
+    def weights(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The trained tensors, and the description of the network that they are of."""
+        self._record()
+        if not self.weights_path.exists():
+            raise SdktError(
+                f"{self.path} has not finished training; repeat its command to resume it"
+            )
+        return WEIGHTS.read_tensors(self.weights_path)
+
+    def origin(self) -> dict[str, Any] | None:
+        """The run that this one started from, if it did; see `Result.origin`."""
+        return self._record().get("origin")
+
     def trained_on(self) -> str | None:
         config, data = self.config(), self._record().get("data", {})
-        return name_with_digest(config.dataset, data.get("train")) if config.steps else None
+        own = name_with_digest(config.dataset, data.get("train")) if config.total_steps else None
+        earlier = (self.origin() or {}).get("trained_on") or ""
+        return " then ".join(filter(None, dict.fromkeys([*earlier.split(" then "), own]))) or None
 
     def results(self) -> list[Result]:
         """Every test of this run, oldest first."""

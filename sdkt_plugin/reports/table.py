@@ -12,7 +12,7 @@ from sdkt_plugin.reports.result_table import result_table
 
 TEXT_COLUMNS = 4
 
-_NESTED = ("config", "tuned", "notes")
+_NESTED = ("config", "tuned", "notes", "origin")
 
 _LATEX = str.maketrans(
     {

@@ -200,10 +200,13 @@ def _trainable(config: dict[str, str]) -> None:
 
 def _standing(row: dict[str, float], config: RunConfig, transductive: bool) -> dict[str, Any]:
     """What ASHA judges by. It is not asked about a trial whose training is already done."""
-    if row["step"] >= config.steps:
+    if row["step"] >= config.total_steps:
         return {}
-    league = repr(Conditions.asked_by(vars(config), "val", transductive))
-    return {"league": league, "step": row["step"], "merit": merit(row, prefix="val_")}
+    # Each stage has rungs of its own, or a long first one would pass them all.
+    stage = int(row.get("stage", 0))
+    step = row["step"] - sum(earlier.steps or 0 for earlier in config.stages()[:stage])
+    league = repr((Conditions.asked_by(vars(config), "val", transductive), stage))
+    return {"league": league, "step": step, "merit": merit(row, prefix="val_")}
 
 
 class _Leagues(FIFOScheduler):
@@ -212,13 +215,15 @@ class _Leagues(FIFOScheduler):
     def __init__(self, asha: Asha, coordinator: Coordinator) -> None:
         super().__init__()
         probes = coordinator.space.probes
-        grace = asha.grace_steps or min(config.val_every for config in probes)
+        grace = asha.grace_steps or min(
+            (s.val_every or 1 for c in probes for s in c.stages()), default=1
+        )
         self._leagues: dict[str, Any] = defaultdict(
             lambda: ASHAScheduler(
                 time_attr="step",
                 metric="merit",
                 mode="max",
-                max_t=max(grace, *(config.steps for config in probes)),
+                max_t=max(grace, *(config.total_steps for config in probes)),
                 grace_period=grace,
                 reduction_factor=asha.reduction_factor,
                 stop_last_trials=False,

@@ -7,9 +7,9 @@ from typing import Any
 
 from sdkt_plugin import registry
 from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.config.resolve import UNKNOWN_KEY, configure, reconfigure
+from sdkt_plugin.config.resolve import UNKNOWN_KEY, configure, reconfigure, scopes_for
 from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig
-from sdkt_plugin.config.scopes import Scope, refuse_unknown, scopes_of
+from sdkt_plugin.config.scopes import Scope, refuse_unknown
 from sdkt_plugin.config.sweep_spec import SweepSpec, located
 from sdkt_plugin.sweep.axis import Axis
 
@@ -84,7 +84,20 @@ class Space:
                         group.load(str(name))
                 choices.append(names)
         for method, strategy in product(*choices):
-            yield _Branch(method, strategy, trains=self._trained is None)
+            yield _Branch(
+                method, strategy, None if self._trained else self._setups(method, strategy)
+            )
+
+    def _setups(self, method: str, strategy: str | None) -> list[dict[str, Any]]:
+        """The fixed values, alone and with each searched value that may bring stages."""
+        fixed = self.spec.config | {"method": method, "strategy": strategy}
+        setups = [fixed]
+        for key in self.spec.space.keys() & {"preset", "dataset", "train_stages"}:
+            with located(f"space.{key}"):
+                setups += [
+                    fixed | {key: value} for value in Axis.parse(self.spec.space[key]).values
+                ]
+        return setups
 
     def _cells(self, branch: "_Branch") -> list[Cell]:
         spec, parts = self.spec, {"method": branch.method, "strategy": branch.strategy}
@@ -124,10 +137,14 @@ class Space:
 class _Branch:
     """One method under one strategy, and the scopes that keys can reach there."""
 
-    def __init__(self, method: str, strategy: str | None, trains: bool) -> None:
+    def __init__(
+        self, method: str, strategy: str | None, setups: list[dict[str, Any]] | None
+    ) -> None:
         self.method, self.strategy = method, strategy
         self.tested = Scope.tested(method, strategy)
-        self.scopes = scopes_of(method, strategy) if trains else [Scope(method), self.tested]
+        self.scopes = [Scope(method), self.tested]
+        if setups:  # Else it tests a trained run.
+            self.scopes = list(dict.fromkeys(s for values in setups for s in scopes_for(values)))
 
     def effective(self, keys: list[str]) -> list[str]:
         """The keys that reach this branch, but for those that a stronger one overrules."""

@@ -29,10 +29,11 @@ from sdkt_plugin.sweep.resources import Share
 
 # The keys that decide which data a tester loads, and all that decide what a run needs of a node.
 _DATA_KEYS = ("dataset", "data_root", "skip_unreadable")
+_UNTRAINED: dict[str, Any] = {"steps": 0, "train_stages": [], "init_run": None}
 _NEEDS = (
     *_DATA_KEYS,
     *("method", "strategy", "backbone", "image_size", "ways", "shots", "queries"),
-    *("train_ways", "train_shots", "train_queries"),
+    *("train_ways", "train_shots", "train_queries", "init_run"),
 )
 
 
@@ -107,9 +108,17 @@ class Needs:
         """One config for each combination of plugins, data and protocol."""
         found: dict[tuple[Any, ...], RunConfig] = {}
         for config in configs:
-            needs = (config.settings.get("kernel"), *(getattr(config, key) for key in _NEEDS))
+            shapes = [
+                (s.train_ways, s.train_shots, s.train_queries, s.image_sizes)
+                for s in config.stages()
+            ]
+            needs = (
+                config.settings.get("kernel"),
+                *shapes,
+                *(getattr(config, key) for key in _NEEDS),
+            )
             # A trained run has no need of the training classes.
-            found.setdefault(needs, replace(config, steps=0) if trained else config)
+            found.setdefault(needs, replace(config, **_UNTRAINED) if trained else config)
         return cls(list(found.values()), trained and runs.describe(trained.method)["pretrained"])
 
 
@@ -165,7 +174,7 @@ def _train(job: Job, seed: int, folder: RunFolder, report: Callable[[News], None
         since = time.perf_counter()
 
     def observe(row: dict[str, float]) -> None:
-        if row["step"] < config.steps:
+        if row["step"] < config.total_steps:
             store([row])
 
     experiment.train(folder, observe)

@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -60,12 +61,13 @@ def shapes(subject: Subject) -> None:
 
 
 def gradients(subject: Subject) -> None:
-    """the loss reaches the parameters"""
+    """the loss reaches each parameter, in some stage"""
     method = subject.build()
-    loss = method.loss(subject.training_tasks(method))
-    if not loss.requires_grad:
-        raise Failure("the loss has no gradient; use embed, not encode, and do not detach")
-    loss.backward()
+    for stage, progress in product(range(len(subject.stages)), (0.0, 0.99)):
+        loss = method.loss(subject.training_tasks(method, stage, progress))
+        if not loss.requires_grad:
+            raise Failure("the loss has no gradient; use embed, not encode, and do not detach")
+        loss.backward()
     trained = {name: p for name, p in method.named_parameters() if p.requires_grad}
     if missed := [n for n, p in trained.items() if p.grad is None or not p.grad.isfinite().all()]:
         raise Failure(
@@ -78,12 +80,12 @@ def gradients(subject: Subject) -> None:
 
 def loss_falls(subject: Subject) -> None:
     """training on one batch lowers its loss"""
-    losses = subject.training[1]
-    if not losses[-1] < losses[0] - 1e-3 * abs(losses[0]):
-        raise Failure(
-            f"the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses)} steps; "
-            "check its sign, and that its gradient is its own"
-        )
+    for stage, losses in zip(subject.stages, subject.training[1], strict=True):
+        if not losses[-1] < losses[0] - 1e-3 * abs(losses[0]):
+            raise Failure(
+                f"the loss went from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses)} steps of "
+                f"{stage}; check its sign, and that its gradient is its own"
+            )
 
 
 def label_order(subject: Subject) -> None:
@@ -149,7 +151,7 @@ def save_and_load(subject: Subject) -> None:
 def same_seed(subject: Subject) -> None:
     """the same seed gives the same training and the same predictions"""
 
-    def outcome() -> tuple[list[float], list[Any]]:
+    def outcome() -> tuple[list[Any], list[Any]]:
         method, losses = subject.train(steps=2)
         return losses, _scores(method, subject.tasks()).tolist()
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.backbones.conv4 import Conv4
 from sdkt_plugin.data.dataset import ClassSplit, Protocol
 from sdkt_plugin.data.digits import Digits
@@ -33,31 +34,41 @@ class Subject:
     def tasks(self, protocol: Protocol = PROTOCOL) -> Episode:
         return self.split.episodes(protocol, seed=0, numbers=range(TASKS))
 
-    def training_tasks(self, method: Method) -> Episode:
-        return self.tasks(method.training_protocol(PROTOCOL))
+    @cached_property
+    def stages(self) -> list[str]:
+        """The names of the stages that call the method's loss, whichever defaults declare them."""
+        declared = (*self.kind.defaults.values(), *self.kind.presets.values())
+        written = [stage for values in declared for stage in values.get("train_stages", ())]
+        stages = [stage if isinstance(stage, Stage) else Stage(**stage) for stage in written]
+        return list(dict.fromkeys(s.name for s in stages if s.loss == "episodes")) or [Stage.name]
+
+    def training_tasks(self, method: Method, stage: int = 0, progress: float = 0.5) -> Episode:
+        tasks = self.tasks(method.training_protocol(PROTOCOL))
+        return replace(tasks, stage=self.stages[stage], progress=progress)
 
     def build(self, seed: int = 0) -> Method:
         torch.manual_seed(seed)
         problem = Problem(PROTOCOL.ways, len(self.split.class_names))
         return self.kind(Conv4(tuple(self.split.items.shape[1:])), problem, **self.settings)
 
-    def train(self, steps: int) -> tuple[Method, list[float]]:
-        """A new method after some steps on one batch of tasks, and its loss before each."""
+    def train(self, steps: int) -> tuple[Method, list[list[float]]]:
+        """A new method after some steps of each stage on one batch, and its loss before each."""
         method = self.build()
-        episode, losses = self.training_tasks(method), []
-        optimiser = torch.optim.Adam(method.parameter_groups(lr=1e-3, kernel_lr=1e-4))
-        for _ in range(steps):
-            optimiser.zero_grad()
-            loss = method.loss(episode)
-            if loss.requires_grad:
-                loss.backward()
-            optimiser.step()
-            losses.append(loss.item())
-        optimiser.zero_grad()
+        losses: list[list[float]] = [[] for _ in self.stages]
+        for stage, own in enumerate(losses):
+            episode = self.training_tasks(method, stage)
+            optimiser = torch.optim.Adam(method.parameter_groups(lr=1e-3, kernel_lr=1e-4))
+            for _ in range(steps):
+                loss = method.loss(episode)
+                if loss.requires_grad:
+                    loss.backward()
+                optimiser.step()
+                optimiser.zero_grad()
+                own.append(loss.item())
         return method, losses
 
     @cached_property
-    def training(self) -> tuple[Method, list[float]]:
+    def training(self) -> tuple[Method, list[list[float]]]:
         return self.train(STEPS)
 
     def trained(self) -> Method:

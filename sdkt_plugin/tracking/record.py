@@ -102,7 +102,7 @@ def result_params(result: Result) -> dict[str, Any]:
     """What a test found out about itself, beyond its config."""
     found = {"split": result.split, "transductive": result.transductive, "tuned": result.tuned}
     found |= {"solver": result.strategy, "backend": result.backend}
-    return flatten(found | {"trained_on": result.trained_on})
+    return flatten(found | {"trained_on": result.trained_on, "origin": result.origin or {}})
 
 
 def version_tags(versions: Mapping[str, str]) -> dict[str, str]:

@@ -95,7 +95,7 @@ def test_the_weights_with_the_best_validation_accuracy_are_kept(quick, tmp_path)
     experiment, seen = Experiment(configure(quick, steps=6, val_every=2)), []
     accuracies = iter([0.5, 0.9, 0.7])
 
-    def validate():
+    def validate(_):
         seen.append({name: t.clone() for name, t in experiment.method.state_dict().items()})
         return {"accuracy": next(accuracies)}
 
@@ -196,8 +196,8 @@ def test_one_changed_bit_of_the_weights_is_noticed(run_dir):
 
 def test_a_newer_format_is_refused_by_name(run_dir):
     stored = json.loads((run_dir / "config.json").read_text())
-    (run_dir / "config.json").write_text(json.dumps(stored | {"format_version": 2}))
-    with pytest.raises(SdktError, match=r"config\.json has sdkt-run format 2.*upgrade"):
+    (run_dir / "config.json").write_text(json.dumps(stored | {"format_version": 3}))
+    with pytest.raises(SdktError, match=r"config\.json has sdkt-run format 3.*upgrade"):
         load_run(run_dir)
 
 

@@ -81,7 +81,7 @@ class Download:
             total = held + int(length) if length.isdigit() else None
             with (
                 part.open("ab" if held else "wb") as file,
-                progress_bar(self.filename, total, done=held, in_bytes=True) as advance,
+                progress_bar(self.filename, total, done=held, unit="bytes") as advance,
             ):
                 for chunk in reply.iter_content(_CHUNK_BYTES):
                     advance(file.write(chunk))

@@ -1,0 +1,92 @@
+"""The steps of one stage. Step `i` depends only on the state after step `i - 1` and on `i`."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from sdkt_plugin.api.dataset import Dataset, Protocol, Split
+from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.api.method import Method
+from sdkt_plugin.data.augment import mild_crop_and_flip
+from sdkt_plugin.engine.base_classifier import BaseClassifier
+from sdkt_plugin.engine.optimisers import Optimisers
+
+
+def training_protocol(stage: Any, method: Method) -> Protocol:
+    wanted = Protocol(stage.train_ways, stage.train_shots, stage.train_queries)
+    return method.training_protocol(wanted)
+
+
+class Trainer:
+    """Draws batches and updates on them. Steps count from the start of the whole training.
+
+    Args:
+        stage: one of `RunConfig.stages`, and `first` the number of its first step.
+
+    Attributes:
+        learner: whose loss is lowered: the method, or a `BaseClassifier` on its backbone.
+    """
+
+    def __init__(
+        self, method: Method, stage: Any, first: int, seed: int, dataset: Dataset, split: Split
+    ) -> None:
+        self.stage, self.steps, self.seed = stage, range(first, first + stage.steps), seed
+        self.dataset, self.split = dataset, split
+        self.device, self.learner = next(method.parameters()).device, method
+        if stage.loss == "classes":
+            torch.default_generator.manual_seed(self._seed_of(first) + 1)
+            self.learner = BaseClassifier(method, stage.label_smoothing).to(self.device)
+        self.optimisers = Optimisers(self.learner, stage)
+        self._generator = torch.Generator(self.device)
+
+    def draw(self, step: int) -> Episode:
+        """The resized and augmented batch of one step, on the device."""
+        stage, own_step = self.stage, step - self.steps.start
+        if stage.loss == "classes":
+            episode = self.split.minibatch(stage.batch_size, self.seed, step)
+        else:
+            numbers = range(step * stage.tasks_per_step, (step + 1) * stage.tasks_per_step)
+            episode = self.split.episodes(
+                training_protocol(stage, self.learner), self.seed, numbers
+            )
+        episode = replace(episode, stage=stage.name, progress=own_step / stage.steps).to(
+            self.device
+        )
+        size = stage.image_size_at(own_step)
+        if not (stage.augment or size) or episode.support_x.ndim != 5:
+            return episode
+        self._generator.manual_seed(self._seed_of(step))
+        images = episode.x if episode.query_x.shape[1] else episode.support_x
+        support, query = episode.split(
+            self._distorted(images.flatten(0, 1), size).unflatten(0, images.shape[:2])
+        )
+        return replace(episode, support_x=support, query_x=query)
+
+    def step(self, step: int, episode: Episode) -> Tensor:
+        """One update. Returns the loss, still on the device."""
+        # For dropout and the like. The generators differ from the one that augments.
+        torch.default_generator.manual_seed(self._seed_of(step) + 1)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed_all(self._seed_of(step) + 1)
+        loss = self.learner.loss(episode)
+        if loss.requires_grad:
+            self.optimisers.update(loss, step - self.steps.start)
+        return loss.detach()
+
+    def work(self, steps: range) -> int:
+        """What some steps cost beside the stage's others, which goes with their pixels."""
+        return sum((self.stage.image_size_at(s - self.steps.start) or 1) ** 2 for s in steps)
+
+    def _distorted(self, images: Tensor, size: int | None) -> Tensor:
+        if self.stage.augment == "crop":
+            return mild_crop_and_flip(images, self._generator, size)
+        if size and images.shape[2:] != (size, size):
+            images = interpolate(images, size, mode="bilinear", antialias=True)
+        return self.dataset.augment(images, self._generator) if self.stage.augment else images
+
+    def _seed_of(self, step: int) -> int:
+        # The CPU generator reads only 32 bits, so the run's seed is mixed in rather than prefixed.
+        return (self.seed * 2654435761 + 2 * step) % 2**32
