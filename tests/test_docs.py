@@ -28,6 +28,7 @@ SHOWN = {
         (v.mean[0, :, 0] - v.x.sin()).abs().max() < 0.3
         and v.fit.kept.sum() < 10
         and v.other.kept[0, 0, 0]
+        and 3 <= v.tall.kept.sum() <= 20
     ),
     "sweeps.md": lambda v, _: [cell.grid["method"] for cell in v.space.cells] == ["dkt", "maml"],
     "tracking.md": lambda v, _: any(

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from sdkt_plugin.api.backbone import ImageBackbone
 
 _WIDTH = 64
+_CACHED_PIXELS = 2**14
 
 
 class Conv4(ImageBackbone):
@@ -39,6 +40,16 @@ class PooledConv4(Conv4):
         super().__init__(input_shape)
         self.blocks.append(nn.AdaptiveAvgPool2d(2))
         self.out_features = _WIDTH * 4
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not images.is_cpu:
+            return super().forward(images)
+        maps, (*blocks, average) = self.arrange(images), self.blocks
+        for convolve, pool, normalise, activate in blocks:  # type: ignore[misc]
+            # A few images at a time, so that the unpooled maps never leave the cache.
+            pieces = maps.split(max(_CACHED_PIXELS // maps.shape[2:].numel(), 1))
+            maps = activate(normalise(torch.cat([pool(convolve(piece)) for piece in pieces])))
+        return average(maps).flatten(1)
 
 
 def _block(channels: int, pools_first: bool) -> nn.Sequential:

@@ -33,6 +33,17 @@ def resolve_device(name: str) -> "torch.device":
     return device
 
 
+def uses_bfloat16(precision: str, device: "torch.device") -> bool:
+    """`auto` takes it where the processor has instructions for it: emulating them is slow."""
+    import torch
+
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def batch_values(device: "torch.device", on_cpu: int, on_gpu: int, bytes_each: int) -> int:
     """How many values a batch should hold, if each takes `bytes_each` while it is worked on.
 

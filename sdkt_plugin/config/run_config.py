@@ -69,7 +69,7 @@ class RunConfig:
 
     seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
     device: str = "auto"
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
 
     train_stages: list[dict[str, Any]] = field(default_factory=list)
     init_run: str | None = None

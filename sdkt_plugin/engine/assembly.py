@@ -8,6 +8,7 @@ from sdkt_plugin.api.backbone import Backbone
 from sdkt_plugin.api.dataset import Dataset
 from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.pretrained import Finetune, PretrainedBackbone
+from sdkt_plugin.base.device import uses_bfloat16
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.config.resolve import dataset_class
 from sdkt_plugin.config.run_config import OBJECT, RunConfig
@@ -66,7 +67,7 @@ def build_method(
 def as_tested(method: Method, config: RunConfig) -> Method:
     """A trained method with the config's test-time settings, or under its strategy."""
     method = method.with_settings(**config.settings)
-    method.mixed_precision = config.precision == "bfloat16"
+    method.mixed_precision = uses_bfloat16(config.precision, next(method.parameters()).device)
     if config.strategy is None:
         return method
     return method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))

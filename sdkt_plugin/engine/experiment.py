@@ -13,14 +13,14 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.dataset import Dataset, Split, SplitName
 from sdkt_plugin.api.method import FeatureMethod, Problem
 from sdkt_plugin.api.stage import Stage
-from sdkt_plugin.base.device import resolve_device
+from sdkt_plugin.base.device import resolve_device, uses_bfloat16
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import as_plain_data, without_defaults
 from sdkt_plugin.base.storage import fingerprint, tensor_fingerprint
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
-from sdkt_plugin.engine.assembly import as_tested, build_backbone, build_dataset
+from sdkt_plugin.engine.assembly import as_tested, build_backbone
 from sdkt_plugin.engine.evaluation import Tester
 from sdkt_plugin.engine.origin import Origin
 from sdkt_plugin.engine.predictions import Evaluator
@@ -72,7 +72,7 @@ class Experiment:
             torch.manual_seed(config.seed)  # Loading data may or may not have drawn numbers.
             backbone = build_backbone(config.backbone, tuple(sample.support_x.shape[2:]))
         self.method = registry.methods.load(config.method)(backbone, problem, **config.settings)
-        self.method.mixed_precision = config.precision == "bfloat16"
+        self.method.mixed_precision = uses_bfloat16(config.precision, self.device)
         if self.origin:
             self.origin.lend_kernel(self.method, config)
             self._require_features_of(sample.support_x[0, :2], "this dataset")

@@ -19,6 +19,7 @@ from sdkt_plugin.data.published.benchmark import (
 )
 from sdkt_plugin.data.published.download import Download
 from sdkt_plugin.data.published.pickles import as_text, read_pickle
+from sdkt_plugin.data.published.recipes import photograph_presets
 from sdkt_plugin.data.published.sources import SourceFile
 from sdkt_plugin.data.torchmeta_compat import torchmeta_asset
 
@@ -38,6 +39,7 @@ class CIFARFS(PhotographBenchmark):
         "ways": 5,
         "shots": 50,
     }
+    presets = photograph_presets(_SIDE)
     native_size = _SIDE
     name = "cifar-fs"
     folder = "cifar100"

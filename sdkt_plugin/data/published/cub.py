@@ -16,6 +16,7 @@ from sdkt_plugin.data.published.benchmark import (
     require_classes,
 )
 from sdkt_plugin.data.published.download import Download
+from sdkt_plugin.data.published.recipes import photograph_presets
 from sdkt_plugin.data.published.sources import SourceFile
 from sdkt_plugin.data.torchmeta_compat import torchmeta_asset
 
@@ -34,6 +35,7 @@ class CUB(PhotographBenchmark):
         "ways": 2,
         "shots": 50,
     }
+    presets = photograph_presets(84)
     pretraining_note = (
         "some of CUB's images and species are also in ImageNet, which most pretrained encoders "
         "have seen; do not compare this result with methods trained on the base classes alone"

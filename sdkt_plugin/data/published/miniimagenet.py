@@ -22,6 +22,7 @@ from sdkt_plugin.data.published.benchmark import (
 )
 from sdkt_plugin.data.published.download import Download
 from sdkt_plugin.data.published.pickles import as_text, read_pickle
+from sdkt_plugin.data.published.recipes import photograph_presets
 from sdkt_plugin.data.published.sources import SourceFile
 
 _SIDE = 84
@@ -40,6 +41,7 @@ class MiniImageNet(PhotographBenchmark):
         "ways": 2,
         "shots": 125,
     }
+    presets = photograph_presets(_SIDE)
     native_size = _SIDE
     pretraining_note = (
         "miniImageNet's test images are taken from ImageNet, which most pretrained encoders have "

@@ -1,0 +1,41 @@
+"""How Conv4 is trained on photographs: on all base classes at once, and then on episodes.
+
+The values were chosen on miniImageNet's validation classes (docs/training.md).
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sdkt_plugin.api.stage import Stage
+
+_PRETRAIN = Stage(
+    name="pretrain",
+    loss="classes",
+    steps=6300,
+    augment="crop",
+    optimiser="muon",
+    lr=6e-3,
+    weight_decay=0.02,
+    schedule="trapezoid",
+    warm_up=50,
+    val_every=3150,
+)
+# A step costs in proportion to its pixels, and the first ones learn as much from few.
+_GROWING = (32, 32, 32, 48, 48, 48, 64)
+_META_TRAINING_SIZE = 72
+
+
+def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
+    """The presets `cpu` and `gpu`, for images that are tested at `side` pixels."""
+    shrunk = side > max(_GROWING)
+    small = [
+        replace(_PRETRAIN, image_size=_GROWING if shrunk else None),
+        Stage(image_size=_META_TRAINING_SIZE if shrunk else None, augment="crop", warm_up=20),
+    ]
+    full = [replace(_PRETRAIN, steps=30_000, augment=True, val_every=5000), Stage(warm_up=20)]
+    both = {"backbone": "conv4-pooled", "precision": "auto", "tune": True, "val_episodes": 300}
+    return {
+        "cpu": both | {"train_stages": small, "steps": 300, "val_every": 300},
+        "gpu": both | {"train_stages": full, "steps": 10_000, "val_every": 1000},
+    }
