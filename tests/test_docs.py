@@ -31,6 +31,9 @@ SHOWN = {
         and 3 <= v.tall.kept.sum() <= 20
     ),
     "sweeps.md": lambda v, _: [cell.grid["method"] for cell in v.space.cells] == ["dkt", "maml"],
+    "training.md": lambda v, _: (
+        [row["stage"] for row in v.rows] == [0, 1] and v.result.accuracy > 0.7
+    ),
     "tracking.md": lambda v, _: any(
         v.result.id in path.read_text() for path in Path("runs").rglob("test_result.json")
     ),
@@ -42,6 +45,7 @@ def samples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)

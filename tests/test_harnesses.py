@@ -24,6 +24,7 @@ def test_the_torchmeta_script_trains_and_tests_every_method(name, tiny_omniglot)
     assert runpy.run_path(str(SCRIPT))["main"](options) > 0.5
 
 
+@pytest.mark.slow
 def test_the_torchmeta_script_runs_with_worker_processes(tiny_omniglot):
     command = [sys.executable, SCRIPT, tiny_omniglot, "--steps", "3", "--test-batches", "3"]
     finished = subprocess.run(command, capture_output=True, text=True)

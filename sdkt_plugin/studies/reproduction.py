@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.config.resolve import configure, configure_each
+from sdkt_plugin.config.resolve import configure, configure_each, dataset_class
 from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.config.scopes import not_overridden
 from sdkt_plugin.records.metrics import interval95
@@ -56,6 +56,7 @@ SEEDS = 3
 _QUICK = {"steps": 1000, "val_every": 500, "episodes": 300, "augment": False}
 _QUICK_MAML = {"maml.episodes": 60, "maml.val_episodes": 5}
 _QUICK_IMAGE_SIZE = 32
+_FULL_PRESET = "gpu"
 _TEST_KEYS = ("queries", "episodes", "val_every", "val_episodes")
 _BUDGET_KEYS = ("backbone", "image_size", "steps", "augment", *_TEST_KEYS)
 
@@ -99,13 +100,21 @@ def plan(
     seeds: int | None = None,
     quick: bool = False,
 ) -> Plan:
-    """Every method at every seed. A method with the preset `paper` runs with and without it."""
+    """Every method at every seed, under one of the dataset's presets if `values` name it.
+
+    Without one, a method with the preset `paper` runs with and without that.
+    """
     if name not in PUBLISHED:
         raise SdktError(f"the paper has no table for {name!r}; {suggest(name, PUBLISHED)}")
-    for key in values.keys() & {"dataset", "ways", "shots", "preset"}:
+    for key in values.keys() & {"dataset", "ways", "shots"}:
         raise SdktError(f"reproduce sets {key} as the paper does; use sdkt run to change it")
+    if preset := values.get("preset"):
+        _check_preset(name, preset, quick)
     methods, seeds = list(methods or METHODS), seeds or (1 if quick else SEEDS)
-    full = {method: configure(method=method, dataset=name) for method in methods}
+    full = {
+        method: configure(method=method, dataset=name, preset=preset and _FULL_PRESET)
+        for method in methods
+    }
     budget: dict[str, Any] = {}
     if quick:
         size = min(full[methods[0]].image_size or _QUICK_IMAGE_SIZE, _QUICK_IMAGE_SIZE)
@@ -118,7 +127,7 @@ def plan(
     chosen = []
     for config in configure_each(methods, {**budget, **values, "dataset": name}):
         literal = registered.load(config.method).presets.get("paper")
-        if literal:
+        if literal and not preset:
             chosen.append(configure(config.to_dict(), **literal, preset="paper"))
         chosen.append(config)
     configs = [
@@ -130,11 +139,22 @@ def plan(
     return Plan(configs, cuts + _cuts({c.method: c for c in chosen}, full))
 
 
+def _check_preset(name: str, preset: str, quick: bool) -> None:
+    if preset not in dataset_class(name).presets:
+        raise SdktError(
+            f"reproduce sets preset to one that {name} has for all methods, and {preset!r} is "
+            "none; use sdkt run to change it"
+        )
+    if quick:
+        raise SdktError(f"--quick and preset={preset} each set the budget; leave one out")
+
+
 def _cuts(used: Mapping[str, RunConfig], full: Mapping[str, RunConfig]) -> list[str]:
     changed: dict[str, list[str]] = {}
     for key in _BUDGET_KEYS:
         for method, config in used.items():
-            now, usual = getattr(config, key), getattr(full[method], key)
+            field = "total_steps" if key == "steps" else key
+            now, usual = getattr(config, field), getattr(full[method], field)
             if now != usual:
                 changed.setdefault(f"{key}: {now} instead of {usual}", []).append(method)
     return [
@@ -145,10 +165,11 @@ def _cuts(used: Mapping[str, RunConfig], full: Mapping[str, RunConfig]) -> list[
 
 def summarise(name: str, results: Sequence[Result]) -> list[Row]:
     by_label: dict[str, list[Result]] = {}
+    presets = {result.config.get("preset") for result in results}
+    common = f" ({presets.pop()})" if len(presets) == 1 else ""
     for result in results:
-        by_label.setdefault(result.label + ", transductive" * result.transductive, []).append(
-            result
-        )
+        label = result.label.replace(common, "") + ", transductive" * result.transductive
+        by_label.setdefault(label, []).append(result)
     reference = {result.seed: result for result in by_label.get(REFERENCE, [])}
     return [_row(name, label, runs, reference) for label, runs in by_label.items()]
 

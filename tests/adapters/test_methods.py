@@ -32,6 +32,7 @@ def tasks():
 
 
 @every_method
+@pytest.mark.slow
 def test_every_method_learns_digits(name, tmp_path):
     dear = name == "maml"
     config = configure(method=name, episodes=15 if dear else 100, val_episodes=4 if dear else 30)
@@ -56,12 +57,13 @@ def test_every_method_trains_on_the_other_backbones(name, backbone, tasks):
 @pytest.mark.parametrize(
     "name", ["sparse-dkt", "sparse-dkt-shared", "dkt", "maml", "feature-transfer"]
 )
+@pytest.mark.slow
 def test_regression_fits_sinusoids_with_honest_intervals(name, tmp_path):
-    steps = 40 if name == "maml" else 300
+    steps = 150 if name == "maml" else 300
     result = run(configure(method=name, dataset="sinusoid", steps=steps, episodes=40), tmp_path)
     if name == "maml":  # Slow to train: it must do far better than with no meta-training.
         untrained = run(configure(method=name, dataset="sinusoid", steps=0, episodes=40), tmp_path)
-        assert result.mse < min(0.6 * untrained.mse, 3)
+        assert result.mse < 0.4 * untrained.mse
     else:
         assert result.mse < 0.05
     assert 0.88 < result.coverage95 <= 1

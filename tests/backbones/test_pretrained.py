@@ -85,6 +85,7 @@ def test_timm_features_are_those_of_timms_own_pipeline(picture):
     assert torch.cosine_similarity(ours, model(transform(picture)[None])) > 0.995
 
 
+@pytest.mark.slow
 def test_hf_features_are_those_of_its_own_pipeline(picture):
     from transformers import AutoImageProcessor, AutoModel
 
@@ -121,6 +122,7 @@ def test_finetune_decides_what_trains_and_the_run_outlives_its_source(
         check_needs(Needs.of([config], None))
 
 
+@pytest.mark.slow
 def test_frozen_features_are_cached_by_weights_preprocessing_and_data(embedded, quick, tmp_path):
     class Mirrored(Digits):
         def load(self, split):

@@ -106,6 +106,7 @@ def test_a_kill_halfway_through_writing_leaves_the_old_model(start_fit, model):
     assert Path("model").read_bytes() == model.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_line_of_saving_leaves_a_whole_model(fitted, model, tmp_path):
     path, renamed = tmp_path / "model", replace(fitted.classifier, classes=["a", "b", "c"])
 

@@ -198,6 +198,7 @@ def test_a_mistake_gets_one_line_and_no_model(fit, labelled, words, expected):
     assert not os.listdir()
 
 
+@pytest.mark.slow
 def test_fit_logs_its_cross_validation_and_names_no_image(
     sdkt, labelled, trained_run, mlflow_runs, uri
 ):

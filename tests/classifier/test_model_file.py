@@ -85,9 +85,10 @@ def test_without_thumbnails_it_holds_no_picture_and_no_path(fit, sdkt, labelled,
     assert Path("r.html").read_text().count("url(data:image/") == 1
 
 
-def test_a_file_of_format_1_still_predicts_what_it_did(new_images):
-    expected = json.loads((FIXTURES / "model-v1.json").read_text())
-    classifier = load_classifier(FIXTURES / "model-v1.sdkt")
+@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_file_of_each_format_still_predicts_what_it_did(version, new_images):
+    expected = json.loads((FIXTURES / f"model-v{version}.json").read_text())
+    classifier = load_classifier(FIXTURES / f"model-v{version}.sdkt")
     for name, (label, probability, top) in expected.items():
         (verdict,) = classifier.predict([new_images / name])
         assert (verdict.label, verdict.evidence[0].item.name) == (label, top)

@@ -24,6 +24,7 @@ def mlflow_runs(store):
     return client.search_runs([client.get_experiment_by_name("sdkt").experiment_id])
 
 
+@pytest.mark.slow
 def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_path):
     results = sdkt("run", *quick_flags, "--json").json["results"]
     sparse, shared, dense = results
@@ -42,6 +43,7 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
     assert not any("finetune" in run.data.params for run in logged)
 
 
+@pytest.mark.slow
 def test_the_repeat_of_a_run_killed_while_it_logged_only_finishes_the_logging(
     sdkt, quick_flags, tmp_path, monkeypatch, uri
 ):
@@ -164,6 +166,7 @@ def test_classes_too_small_for_the_protocol_are_reported_first_and_counted(sdkt)
     assert finished.json["results"][0]["classes"] == 2
 
 
+@pytest.mark.slow
 def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_path, uri):
     ran = sdkt("run", "--method", "protonet", *quick_flags, "--no-tracking", "--json").json
     traced = sdkt(
@@ -206,6 +209,7 @@ def test_help_imports_nothing_heavy():
     assert python(code).stdout.endswith("set()\n")
 
 
+@pytest.mark.slow
 def test_the_estimators_load_neither_the_engine_nor_what_reports():
     code = "import sys, sdkt_plugin.estimators; print(*sys.modules)"
     ours = [
@@ -216,6 +220,7 @@ def test_the_estimators_load_neither_the_engine_nor_what_reports():
     assert not layers & {"engine", "reports", "records", "tracking", "config", "data", "explain"}
 
 
+@pytest.mark.slow
 def test_digits_needs_no_mlflow_ray_or_torchmeta_and_compiles_nothing_twice(trained_run, tmp_path):
     code = (
         "import sys; sys.modules.update(mlflow=None, ray=None, torchmeta=None, torchvision=None); "

@@ -39,6 +39,7 @@ def prepared(make, tmp_path, root, tiny_pickles):
     return str(root)
 
 
+@pytest.mark.slow
 def test_a_users_loader_works_with_forked_and_spawned_workers(prepared, tmp_path):
     (tmp_path / "script.py").write_text(USERS_SCRIPT)
     command = [sys.executable, tmp_path / "script.py", prepared]

@@ -105,6 +105,7 @@ def test_the_weights_with_the_best_validation_accuracy_are_kept(quick, tmp_path)
     assert RunFolder(tmp_path).history()["best_step"] == 4
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(quick, quick_flags, tmp_path):
     whole = run(configure(quick, steps=60, checkpoint_every=1), tmp_path / "whole")
     out, chance = tmp_path / "killed", random.Random(0)
@@ -136,6 +137,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(quick, quick_
     assert RunFolder(resumed).own_result().nll == whole.nll
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_and_a_later_one_each_get_their_own_folder(quick, quick_flags, tmp_path):
     config = configure(quick)
     with claim_run(tmp_path, config) as busy:
@@ -146,6 +148,7 @@ def test_two_runs_at_once_and_a_later_one_each_get_their_own_folder(quick, quick
     assert run(config, tmp_path).run_dir == f"{busy.path}-3"
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_leaves_its_checkpoint_whole(quick, tmp_path, monkeypatch):
     config, write, writes = configure(quick, checkpoint_every=5), Path.write_bytes, []
 
@@ -201,21 +204,24 @@ def test_a_newer_format_is_refused_by_name(run_dir):
         load_run(run_dir)
 
 
-def test_a_finished_run_of_format_1_opens_and_gives_its_result(tmp_path):
-    stored = RunFolder(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_finished_run_of_each_format_opens_and_gives_its_result(version, tmp_path):
+    stored = RunFolder(shutil.copytree(FIXTURES / f"run-v{version}", tmp_path / "run"))
     assert stored.versions()["sdkt-plugin"] == "0.1.0"
     assert evaluate(stored.path).nll == pytest.approx(stored.own_result().nll, abs=0.01)
 
 
-def test_an_interrupted_run_of_format_1_is_found_under_its_old_name_and_resumes(tmp_path):
-    stored = json.loads((FIXTURES / "interrupted-run-v1" / "config.json").read_text())["config"]
+@pytest.mark.parametrize(("version", "validations"), [(1, [15, 30]), (2, [10, 25, 40])])
+def test_an_interrupted_run_is_found_under_an_old_name_and_resumes(version, validations, tmp_path):
+    interrupted = FIXTURES / f"interrupted-run-v{version}"
+    stored = json.loads((interrupted / "config.json").read_text())["config"]
     old = tmp_path / f"digits-{stored['method']}-{fingerprint(stored)[:8]}"
-    shutil.copytree(FIXTURES / "interrupted-run-v1", old)
+    shutil.copytree(interrupted, old)
     checkpoint, _ = CHECKPOINT.read_tensors(old / "checkpoint.safetensors")
     assert run(configure(stored), tmp_path).run_dir == str(old)
-    assert [row["step"] for row in RunFolder(old).history()["rows"]] == [15, 30]
+    assert [row["step"] for row in RunFolder(old).history()["rows"]] == validations
     # It ends where the release did: what is left is small beside the way that it had to go.
-    goal, reached = weights(FIXTURES / "run-v1"), weights(old)
+    goal, reached = weights(FIXTURES / f"run-v{version}"), weights(old)
     to_go, left = (
         sum(
             float((state[prefix + name] - t).double().square().sum())

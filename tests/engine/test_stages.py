@@ -139,8 +139,8 @@ def test_the_pooled_conv4_is_the_papers_network_averaged():
             statistic.data.uniform_(0.1, 0.5)
         theirs[0].load_state_dict(ours[0].state_dict())
         theirs[1].load_state_dict(ours[2].state_dict())
-    images = torch.rand(2, 3, 84, 84)
-    expected = nn.AdaptiveAvgPool2d(2)(paper(images).view(2, 64, 5, 5)).flatten(1)
+    images = torch.rand(5, 3, 84, 84)  # Several pieces.
+    expected = nn.AdaptiveAvgPool2d(2)(paper(images).view(5, 64, 5, 5)).flatten(1)
     torch.testing.assert_close(pooled(images), expected)
 
 

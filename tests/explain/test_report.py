@@ -93,6 +93,7 @@ def test_the_filters_have_classes_to_select_and_names_stay_text(tmp_path):
     assert all(path.exists() for path in write_figures(report, tmp_path))
 
 
+@pytest.mark.slow
 def test_the_command_writes_page_and_figures_and_logs_them(sdkt, own_run):
     pytest.importorskip("mlflow")
     found = sdkt("explain", own_run, *SMALL, "--strategy", "gp", "--json").json

@@ -113,6 +113,7 @@ class TestOnTheDevice:
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_this_folder_passes_on_a_simulated_gpu():
     pytest.importorskip("triton")
     pytest.importorskip("torch", "2.10", "a device can be written in Python from torch 2.10")

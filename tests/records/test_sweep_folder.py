@@ -12,8 +12,9 @@ from sdkt_plugin.sweep import Outcome, SweepFolder, SweepSpec
 STORED = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
 
 
-def test_a_sweep_in_the_first_format_still_opens():
-    outcome = Outcome.read(SweepFolder(STORED))
+@pytest.mark.parametrize("name", ["sweep-v1", "sweep-v2"])
+def test_a_sweep_of_each_format_still_opens(name):
+    outcome = Outcome.read(SweepFolder(STORED.with_name(name)))
     assert (outcome.state.spec.name, outcome.state.status) == ("kernel_noise", "finished")
     assert [comparison.front[0].name for comparison in outcome.comparisons()] == ["trial-000"] * 2
 

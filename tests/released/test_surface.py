@@ -59,6 +59,7 @@ def test_every_released_plugin_name_and_flag_is_as_it_was():
     assert {flag: now.get(flag) for flag in RELEASED["flags"]} == RELEASED["flags"]
 
 
+@pytest.mark.slow
 def test_every_command_still_prints_its_released_fields(tiny_omniglot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("root").symlink_to(tiny_omniglot)

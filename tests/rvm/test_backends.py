@@ -38,6 +38,7 @@ def two_threads() -> Iterator[None]:
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=80)
 @given(random_problems(max_size=30), st.sampled_from([1e-2, 1e-4]))
+@pytest.mark.slow
 def test_numba_takes_the_same_steps_as_the_reference(problem: Any, tol: float) -> None:
     design, targets, options = problem
     fit = rvm.solve(design, targets, tol=tol, backend="numba", **options)

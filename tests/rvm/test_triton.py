@@ -28,6 +28,8 @@ from .problems import (
     scaled_problem,
 )
 
+pytestmark = pytest.mark.slow
+
 triton = pytest.importorskip("triton")
 Solver = Callable[..., rvm.Fit]
 

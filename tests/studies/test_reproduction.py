@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from sdkt_plugin import SdktError, configure
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.studies import reproduction
 
@@ -22,6 +23,22 @@ def test_a_quick_plan_says_what_it_cut():
         *cuts
     }
     assert "episodes: 60 instead of 600 for maml" in cuts
+
+
+def test_a_preset_gives_every_method_the_same_first_stage_and_says_what_it_cut():
+    plan = reproduction.plan("miniimagenet", {"preset": "cpu"})
+    assert [c.method for c in plan.configs] == [*reproduction.METHODS] * 3
+    assert len({config.stages()[0] for config in plan.configs}) == 1
+    assert (
+        configure(method="sparse-dkt-shared", dataset="miniimagenet", preset="cpu") in plan.configs
+    )
+    assert any(cut.startswith("episodes: ") and cut.endswith("for maml") for cut in plan.cuts)
+    for values, quick, cause in (
+        ({"preset": "paper"}, False, "is none"),
+        ({"preset": "cpu"}, True, "leave one"),
+    ):
+        with pytest.raises(SdktError, match=cause):
+            reproduction.plan("miniimagenet", values, quick=quick)
 
 
 def test_differences_are_paired_by_seed_and_episode(trained_run):

@@ -12,6 +12,8 @@ import pytest
 import sdkt_plugin
 from sdkt_plugin.testing import CHECK_NAMES
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 SWEEP = """
 config:

@@ -6,6 +6,8 @@ import pytest
 
 from sdkt_plugin.sweep import SweepFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def swept(new_bench):

@@ -2,6 +2,10 @@ import os
 import signal
 from collections import Counter
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_a_killed_and_then_interrupted_sweep_resumes_with_exactly_one_child_run_a_trial(
     new_bench, mlflow_runs, sdkt

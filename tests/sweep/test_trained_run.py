@@ -26,6 +26,7 @@ def swept(new_bench, trained_run):
     return SimpleNamespace(bench=bench, err=process.err, before=before, **printed)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_trained_run_trains_nothing_and_leaves_the_run_alone(swept, trained_run):
     assert [trial["status"] for trial in swept.trials] == ["finished"] * 10
     assert swept.timing["train_seconds"] == 0
@@ -49,6 +50,7 @@ def test_the_front_is_the_trials_that_none_beats_and_the_best_keeps_to_the_budge
     assert best["accuracy"] == max(trial["accuracy"] for trial in within)
 
 
+@pytest.mark.slow
 def test_a_sweep_that_the_server_missed_is_sent_later_once_and_can_be_compared(
     swept, sdkt, mlflow_runs
 ):

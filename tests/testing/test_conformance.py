@@ -11,6 +11,7 @@ from sdkt_plugin.testing import CHECK_NAMES, assert_conforms, check_method
 
 
 @pytest.mark.parametrize("name", registry.methods.names())
+@pytest.mark.slow
 def test_every_registered_method_conforms(name):
     assert_conforms(name)
 

@@ -30,6 +30,7 @@ tracker.log_result(own)
 """
 
 
+@pytest.mark.slow
 def test_four_processes_that_start_on_a_new_sqlite_store_at_once_all_succeed(
     trained_run, tmp_path, mlflow_runs
 ):
@@ -79,6 +80,7 @@ def answers(address):
 
 
 @pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
+@pytest.mark.slow
 def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
     server, trained_run, tmp_path, sdkt, mlflow_runs
 ):

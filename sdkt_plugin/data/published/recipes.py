@@ -20,6 +20,7 @@ _PRETRAIN = Stage(
     schedule="trapezoid",
     warm_up=50,
     val_every=3150,
+    val_episodes=300,
 )
 # A step costs in proportion to its pixels, and the first ones learn as much from few.
 _GROWING = (32, 32, 32, 48, 48, 48, 64)

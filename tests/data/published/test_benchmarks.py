@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
+from sdkt_plugin import configure, load_run, run
 from sdkt_plugin.api.dataset import Protocol
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.data.files import SPLITS
@@ -42,6 +43,7 @@ def omniglot_root(real_data, tmp_path_factory):
     shutil.rmtree(root)  # 360 MB
 
 
+@pytest.mark.slow
 def test_omniglot_has_the_vinyals_split_and_lakes(omniglot_root):
     reader = import_torchmeta().datasets.Omniglot
 
@@ -85,6 +87,7 @@ def test_a_part_of_omniglot_is_refused(make, tmp_path, root):
     assert Omniglot.missing_splits(root) == list(SPLITS)
 
 
+@pytest.mark.slow
 def test_the_real_miniimagenet_test_split_needs_no_other(real_data, root):
     MiniImageNet.prepare(root, [real_data / "miniimagenet/miniimagenet_84_test.zip"])
     test = MiniImageNet(root, 16).load("test")
@@ -202,6 +205,27 @@ def cifar_files(make, cifar_names):
 
     parts = {"train": part(0), "test": part(100), "meta": {"fine_label_names": cifar_names}}
     return {f"cifar-100-python/{name}": pickle.dumps(part, 2) for name, part in parts.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["cpu", "gpu"])
+@pytest.mark.parametrize("kind", [CUB, CIFARFS], ids=lambda kind: kind.name)
+def test_the_presets_train_both_stages(kind, preset, make, tmp_path, root, cub_files, cifar_files):
+    kind.prepare(
+        root, [make.archive(tmp_path / "a.tgz", cub_files if kind is CUB else cifar_files)]
+    )
+    tiny = {"steps": 2, "pretrain.steps": 7, "pretrain.batch_size": 4, "ways": 2, "episodes": 2}
+    tiny |= dict.fromkeys(["shots", "queries", "train_shots", "train_queries"], 1)
+    tiny |= {"train_ways": 3, "val_episodes": 2, "pretrain.val_episodes": 2, "data_root": root}
+    config = configure(tiny, method="sparse-dkt-shared", dataset=kind.name, preset=preset)
+    trained = load_run(run(config, tmp_path).run_dir)
+    assert [(row["stage"], row["step"]) for row in trained.folder.history()["rows"]] == [
+        (0, 7),
+        (1, 9),
+    ]
+    side = kind.defaults["image_size"]
+    assert trained.method.backbone.input_shape == (3, side, side)
+    assert all(size <= side for stage in config.stages() for size in stage.image_sizes)
 
 
 @pytest.mark.parametrize("layout", ["official", "class folders"])

@@ -1,0 +1,138 @@
+"""The measurements on miniImageNet's Conv4 encoders that docs/results.md reports.
+
+    sdkt reproduce miniimagenet --set preset=cpu --out runs
+    python benchmarks/photographs.py measure runs --birds cub20    # stores every result
+    python benchmarks/photographs.py tables                        # from what is stored
+
+`measure` takes the runs that have finished, and leaves out what is stored already.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from solver_measures import print_table
+
+from sdkt_plugin import Result, configure, run
+from sdkt_plugin.data.own.folder import FolderDataset
+from sdkt_plugin.data.own.labelled import read_class_folders
+from sdkt_plugin.engine.evaluation import Tester
+from sdkt_plugin.records.metrics import interval95
+from sdkt_plugin.records.run_folder import RESULT, RunFolder
+from sdkt_plugin.reports.result_table import percent
+from sdkt_plugin.studies import reproduction
+
+STORE = Path(__file__).parent / "results" / "miniimagenet"
+BUDGETS = (2, 4, 7, 14)
+BEFORE = "pretrain"
+ENCODERS = (BEFORE, "sparse-dkt-shared", "dkt")
+# Its smallest class has 56 images. Accuracy needs no temperature, and so no validation classes.
+BIRDS = {"ways": 2, "shots": 50, "queries": 6, "tune": False, "probabilities": "sigmoid"}
+
+
+class Birds(FolderDataset):
+    """A folder of classes, all of them for testing."""
+
+    @property
+    def images(self) -> dict:
+        return {"test": read_class_folders(self.root)}
+
+
+def store(result: Result, path: Path) -> None:
+    """Without the folders of the machine that made it."""
+    config = result.config | {"data_root": None}
+    portable = replace(result, run_dir=Path(result.run_dir).name, config=config)
+    RESULT.write_json(path, asdict(portable))
+
+
+def stored(part: str, name: str = "*") -> list[Result]:
+    paths = sorted(STORE.glob(f"{part}/{name}-seed?.json"))
+    return [Result(**RESULT.read_json(path)) for path in paths]
+
+
+def finished(runs: Path) -> Iterator[Result]:
+    wanted = reproduction.plan("miniimagenet", {"preset": "cpu"}).configs
+    for folder in map(RunFolder, sorted(runs.glob("miniimagenet-*"))):
+        if any(map(folder.holds, wanted)) and (result := folder.own_result()):
+            yield result
+
+
+def measure_budgets(result: Result, encoder: str) -> None:
+    """Each budget from the empty model, with its settings tuned on the validation classes."""
+    paths = {n: STORE / "budgets" / f"{encoder}-{n}-seed{result.seed}.json" for n in BUDGETS}
+    if all(map(Path.exists, paths.values())):
+        return
+    if encoder == BEFORE:
+        config = configure(result.config, steps=0, episodes=1, tune=False, val_episodes=1)
+        result = replace(result, run_dir=run(config, Path(result.run_dir).parent).run_dir)
+    usual = {key: result.config[key] for key in ("episodes", "val_episodes")}
+    tester = Tester.open(result.run_dir, usual)
+    for budget, path in paths.items():
+        store(tester.test({"strategy": "rvm-shared", "max_vectors": budget, "tune": True}), path)
+
+
+def measure(runs: Path, birds: Path) -> None:
+    for result in finished(runs):
+        name = f"{result.method}-seed{result.seed}.json"
+        store(result, STORE / "table" / name)
+        if not (STORE / "birds" / name).exists():
+            tester = Tester.open(result.run_dir, BIRDS | result.tuned, Birds(birds))
+            store(tester.test(), STORE / "birds" / name)
+        if result.method in ENCODERS:
+            measure_budgets(result, result.method)
+        if result.method == "sparse-dkt-shared":
+            measure_budgets(result, BEFORE)
+
+
+def episodes(results: Sequence[Result]) -> torch.Tensor:
+    return torch.tensor([a for result in results for a in result.curves["per_episode"]]).double()
+
+
+def with_interval(values: torch.Tensor) -> str:
+    return percent(float(values.mean()), interval95(values))
+
+
+def tables() -> None:
+    def in_order(results: list[Result]) -> list[Result]:
+        return sorted(results, key=lambda result: reproduction.METHODS.index(result.method))
+
+    rows = reproduction.summarise("miniimagenet", in_order(stored("table")))
+    print_table(f"Table 2, seeds: {[row.seeds for row in rows]}", *reproduction.table(rows))
+
+    found = {e: [stored("budgets", f"{e}-{n}") for n in BUDGETS] for e in ENCODERS}
+    cells = [[name, *(with_interval(episodes(r)) for r in each)] for name, each in found.items()]
+    for name in ENCODERS[1:]:
+        pairs = list(zip(found[name], found[BEFORE], strict=True))
+        gains = (with_interval(episodes(after) - episodes(before)) for after, before in pairs)
+        cells.append([f"{name} minus {BEFORE}", *gains])
+        by_seed = (zip(*pair, strict=True) for pair in pairs)
+        each = (", ".join(f"{100 * (a.merit - b.merit):+.2f}" for a, b in p) for p in by_seed)
+        cells.append(["by seed", *each])
+    print_table("rvm-shared at each budget", ["encoder", *map(str, BUDGETS)], cells)
+
+    by_method = defaultdict(list)
+    for result in in_order(stored("birds")):
+        by_method[result.method].append(result)
+    cells = [
+        [name, with_interval(episodes(results)), f"{fmean(r.vectors for r in results):.1f}"]
+        for name, results in by_method.items()
+    ]
+    print_table("cub20, 2-way 50-shot", ["method", "accuracy %", "distinct"], cells)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+    measuring = commands.add_parser("measure")
+    measuring.add_argument("runs", type=Path)
+    measuring.add_argument("--birds", type=Path, required=True, help="cub20's class folders")
+    measuring.set_defaults(command=measure)
+    commands.add_parser("tables").set_defaults(command=tables)
+    options = vars(parser.parse_args())
+    options.pop("command")(**options)
