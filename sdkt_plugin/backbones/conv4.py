@@ -44,12 +44,12 @@ class PooledConv4(Conv4):
     def forward(self, images: Tensor) -> Tensor:
         if not images.is_cpu:
             return super().forward(images)
-        maps, (*blocks, average) = self.arrange(images), self.blocks
-        for convolve, pool, normalise, activate in blocks:  # type: ignore[misc]
+        maps = self.arrange(images)
+        for block in self.blocks[:-1]:
             # A few images at a time, so that the unpooled maps never leave the cache.
             pieces = maps.split(max(_CACHED_PIXELS // maps.shape[2:].numel(), 1))
-            maps = activate(normalise(torch.cat([pool(convolve(piece)) for piece in pieces])))
-        return average(maps).flatten(1)
+            maps = block[2:](torch.cat(list(map(block[:2], pieces))))  # type: ignore[index]
+        return self.blocks[-1](maps).flatten(1)
 
 
 def _block(channels: int, pools_first: bool) -> nn.Sequential:
