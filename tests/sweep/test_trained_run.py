@@ -6,6 +6,8 @@ import pytest
 
 from sdkt_plugin import evaluate
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -26,7 +28,6 @@ def swept(new_bench, trained_run):
     return SimpleNamespace(bench=bench, err=process.err, before=before, **printed)
 
 
-@pytest.mark.slow
 def test_a_sweep_of_a_trained_run_trains_nothing_and_leaves_the_run_alone(swept, trained_run):
     assert [trial["status"] for trial in swept.trials] == ["finished"] * 10
     assert swept.timing["train_seconds"] == 0
@@ -50,7 +51,6 @@ def test_the_front_is_the_trials_that_none_beats_and_the_best_keeps_to_the_budge
     assert best["accuracy"] == max(trial["accuracy"] for trial in within)
 
 
-@pytest.mark.slow
 def test_a_sweep_that_the_server_missed_is_sent_later_once_and_can_be_compared(
     swept, sdkt, mlflow_runs
 ):
@@ -76,6 +76,7 @@ def test_a_sweep_that_the_server_missed_is_sent_later_once_and_can_be_compared(
 
 def test_commands_on_a_trial_log_to_the_store_of_its_sweep(swept, sdkt, mlflow_runs):
     trial = Path(swept.sweep_dir) / "trained"
+    assert sdkt("sync", swept.bench.path / "runs").status == 0
     before = len(mlflow_runs(swept.bench.uri)[1])
     assert sdkt("eval", trial, "--episodes", 2).status == 0
     assert sdkt("explain", trial, "--episodes", 0, "--strategy", "gp").status == 0
