@@ -37,6 +37,8 @@ Weights = dict[str, Tensor]
 class FineTunedHead(Head):
     network: Callable[[Tensor], Tensor]
     noise: Tensor | None
+    tuned: tuple[Any, ...] = ()
+    """What `network` holds of each task, so that `stored_values` counts it."""
 
     def score(self, features: Tensor) -> Prediction:
         scores = self.network(features)
@@ -106,7 +108,7 @@ class MAML(Method):
             with evaluating(self):
                 return self._predict(weights, statistics, ways, query)
 
-        return FineTunedHead(network, noise)
+        return FineTunedHead(network, noise, (weights, statistics))
 
     def _fine_tune(self, x: Tensor, y: Tensor, ways: int | None) -> tuple[Any, Any, Tensor]:
         """Each task's weights after the inner steps, its batch statistics and its outputs."""

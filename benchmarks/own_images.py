@@ -23,7 +23,7 @@ from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.fitting.folds import make_folds, out_of_fold
-from sdkt_plugin.fitting.heads import fit_balanced, fit_full_gp, sparse_strategy
+from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, fit_full_gp, strategy_for
 from sdkt_plugin.kernels import Cosine
 from sdkt_plugin.records.metrics import classification, interval95
 
@@ -63,7 +63,7 @@ def one_draw(split: ClassSplit, protocol: Protocol, number: int, rare: int) -> d
     features, labels = episode.support_x[0], episode.support_y[0]
     used = (labels > 0) | ((labels == 0).cumsum(0) <= rare)
     features, labels = features[used], labels[used]
-    strategy = sparse_strategy(labels, {})
+    strategy = strategy_for(DEFAULT_STRATEGY, WAYS, {})
 
     def fit(features: torch.Tensor, labels: torch.Tensor):
         return fit_balanced(strategy, kernel, features, labels)

@@ -18,8 +18,7 @@ import torch
 from solver_measures import print_table
 
 from sdkt_plugin import Result, configure, run
-from sdkt_plugin.data.own.folder import FolderDataset
-from sdkt_plugin.data.own.labelled import read_class_folders
+from sdkt_plugin.data.own.folder import WholeFolder
 from sdkt_plugin.engine.evaluation import Tester
 from sdkt_plugin.records.metrics import interval95
 from sdkt_plugin.records.run_folder import RESULT, RunFolder
@@ -32,14 +31,6 @@ BEFORE = "pretrain"
 ENCODERS = (BEFORE, "sparse-dkt-shared", "dkt")
 # Its smallest class has 56 images. Accuracy needs no temperature, and so no validation classes.
 BIRDS = {"ways": 2, "shots": 50, "queries": 6, "tune": False, "probabilities": "sigmoid"}
-
-
-class Birds(FolderDataset):
-    """A folder of classes, all of them for testing."""
-
-    @property
-    def images(self) -> dict:
-        return {"test": read_class_folders(self.root)}
 
 
 def store(result: Result, path: Path) -> None:
@@ -80,7 +71,7 @@ def measure(runs: Path, birds: Path) -> None:
         name = f"{result.method}-seed{result.seed}.json"
         store(result, STORE / "table" / name)
         if not (STORE / "birds" / name).exists():
-            tester = Tester.open(result.run_dir, BIRDS | result.tuned, Birds(birds))
+            tester = Tester.open(result.run_dir, BIRDS | result.tuned, WholeFolder(birds))
             store(tester.test(), STORE / "birds" / name)
         if result.method in ENCODERS:
             measure_budgets(result, result.method)

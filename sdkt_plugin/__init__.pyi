@@ -53,6 +53,7 @@ from .engine.runs import load_run as load_run
 from .kernels import kernel_design as kernel_design
 from .kernels import kernel_matrix as kernel_matrix
 from .records.result import Result as Result
+from .strategies.adapted.strategies import AdaptedRVM as AdaptedRVM
 from .strategies.gp import ExactGP as ExactGP
 from .strategies.relevance import RVM as RVM
 from .strategies.relevance import SharedRVM as SharedRVM

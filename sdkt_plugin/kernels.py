@@ -61,7 +61,11 @@ class BatchNormCosine(Cosine):
         self.norm = nn.BatchNorm1d(features)
 
     def standardise(self, x: Tensor) -> Tensor:
-        return self.norm(x.flatten(0, -2).to(self.norm.weight.dtype)).view_as(x)
+        return _batch_normalised(self.norm, x)
+
+
+def _batch_normalised(norm: nn.BatchNorm1d, x: Tensor) -> Tensor:
+    return norm(x.flatten(0, -2).to(norm.weight.dtype)).view_as(x)
 
 
 class _Centred(Linear):
@@ -72,6 +76,10 @@ class _Centred(Linear):
         self.base, self.raw_variance, self.unit_length = base, base.raw_variance, base.unit_length
         self.register_buffer("origin", base.standardise(support).double().mean(1, keepdim=True))
         self.to(support.device)
+
+    @property
+    def task_values(self) -> int:
+        return self.origin[0].numel()
 
     def standardise(self, x: Tensor) -> Tensor:
         return self.base.standardise(x) - self.origin
@@ -109,6 +117,22 @@ class RBF(_Scaled):
         super().__init__(_RBF())
         # Distances between features of unit size grow as the root of their number.
         self.base_kernel.lengthscale = features**0.5
+
+
+class BatchNormRBF(_Scaled):
+    """The squared exponential between the unit vectors of `bn-cosine`."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__(_RBF())
+        self.base_kernel.lengthscale = 1.0
+        self.norm = nn.BatchNorm1d(features)
+
+    def forward(self, x1: Tensor, x2: Tensor, **params: Any) -> Tensor:
+        def unit(x: Tensor) -> Tensor:
+            return normalize(_batch_normalised(self.norm, x).to(x.dtype), dim=-1)
+
+        left = unit(x1)
+        return super().forward(left, left if x2 is x1 else unit(x2), **params)
 
 
 class Matern(_Scaled):
@@ -152,6 +176,27 @@ def centred(kernel: Kernel, support: Tensor) -> Kernel:
     if isinstance(kernel, Linear):
         return _Centred(kernel, support).train(kernel.training)
     return kernel
+
+
+def uncentred(kernel: Kernel) -> Kernel:
+    """The kernel that `centred` was given."""
+    return kernel.base if isinstance(kernel, _Centred) else kernel
+
+
+def task_values(kernel: Kernel) -> int:
+    """How many numbers a kernel holds of each task, as a centred one holds its origin."""
+    return getattr(kernel, "task_values", 0)
+
+
+def points_of(kernel: Kernel, features: Tensor) -> Tensor:
+    """Items as a kernel sees them, in float64: its feature map if it has one, else the features."""
+    return kernel.feature_map(features) if isinstance(kernel, Linear) else features.double()
+
+
+def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
+    """`(tasks, rows, columns)`, by one matrix product."""
+    across, down = (torch.linalg.vector_norm(x, dim=2).square() for x in (columns, rows))
+    return (down[..., None] + across[:, None]).baddbmm_(rows, columns.mT, alpha=-2).clamp_min_(0)
 
 
 def kernel_matrix(kernel: Kernel, rows: Tensor, columns: Tensor | None = None) -> Tensor:

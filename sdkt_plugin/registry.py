@@ -7,6 +7,15 @@ from typing import Any
 
 from sdkt_plugin.base.errors import SdktError, suggest
 
+_OURS = "sdkt-plugin"
+# The built-ins of release 0.1.0. Any later one gives way to a plugin that has its name.
+_FIRST_NAMES = frozenset(
+    """sparse-dkt sparse-dkt-shared dkt metaoptnet maml feature-transfer protonet
+    rvm rvm-shared rvm-fixed-point gp svm lasso sgpr random-subset k-medoids
+    digits omniglot cub miniimagenet cifar-fs sinusoid conv4 resnet12 mlp timm hf
+    linear cosine bn-cosine rbf matern polynomial spectral""".split()  # noqa: SIM905
+)
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -16,6 +25,7 @@ class Listing:
     package: str
     summary: str
     problem: str | None
+    note: str | None = None
 
 
 class Registry:
@@ -31,7 +41,7 @@ class Registry:
         entries: dict[str, list[EntryPoint]] = {}
         for entry in entry_points(group=self.group):
             entries.setdefault(entry.name, []).append(entry)
-        return entries
+        return {name: _plugins_first(name, found) for name, found in entries.items()}
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries
@@ -73,11 +83,23 @@ class Registry:
                 summary, problem = (self.load(name).__doc__ or "").strip().split("\n")[0], None
             except SdktError as error:
                 summary, problem = "", str(error)
-            listings.append(Listing(name, self._packages(name), summary, problem))
+            hiding = len(entry_points(group=self.group, name=name)) > len(self._entries[name])
+            note = "in place of the built-in of this name" if hiding else None
+            listings.append(Listing(name, self._packages(name), summary, problem, note))
         return listings
 
     def _packages(self, name: str) -> str:
-        return " and ".join(sorted(e.dist.name if e.dist else e.value for e in self._entries[name]))
+        return " and ".join(sorted(map(_package, self._entries[name])))
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.value
+
+
+def _plugins_first(name: str, entries: list[EntryPoint]) -> list[EntryPoint]:
+    if len(entries) == 1 or name in _FIRST_NAMES:
+        return entries
+    return [entry for entry in entries if _package(entry) != _OURS]
 
 
 methods = Registry("method", "sdkt.methods", "sdkt_plugin.api.method:Method")

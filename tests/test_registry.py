@@ -8,17 +8,18 @@ def install(tmp_path, monkeypatch):
     """Put a package with one method on the path, as an installer would."""
     site = tmp_path / "site"
 
-    def install(package, entry, source=""):
+    def install(package, entry, source="", group=registry.methods):
         info = site / f"{package}-1.0.dist-info"
         info.mkdir(parents=True)
         (info / "METADATA").write_text(f"Name: {package}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[sdkt.methods]\n{entry}\n")
+        (info / "entry_points.txt").write_text(f"[{group.group}]\n{entry}\n")
         (site / f"{package}.py").write_text(source)
         monkeypatch.syspath_prepend(site)
-        vars(registry.methods).pop("_entries", None)
+        vars(group).pop("_entries", None)
 
     yield install
-    vars(registry.methods).pop("_entries", None)
+    for group in registry.ALL:
+        vars(group).pop("_entries", None)
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,11 @@ def test_two_plugins_with_one_name_are_both_named(install):
     with pytest.raises(SdktError, match="registered by rival and sdkt-plugin"):
         registry.methods.load("protonet")
     assert registry.methods.load("dkt").__name__ == "DKT"
+
+
+def test_a_plugin_keeps_a_name_that_a_later_built_in_took(sdkt, install):
+    source = "from sdkt_plugin import ExactGP\nclass Mine(ExactGP): pass"
+    install("earlier", "logistic = earlier:Mine", source, registry.strategies)
+    assert registry.strategies.load("logistic").__name__ == "Mine"
+    (line,) = (line for line in sdkt("list").out.splitlines() if "in place of the built-in" in line)
+    assert line.split()[:2] == ["logistic", "earlier,"]

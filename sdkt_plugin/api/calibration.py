@@ -20,14 +20,20 @@ class Calibration:
     `calibrated` is `softmax(mean / (temperature * deviation))`, where the predictive deviation is
     pooled over classes so that it never changes their order; a head without a variance has
     deviation 1. `sigmoid` is the paper's: the sigmoid of each score, scaled to sum to one.
+
+    Attributes:
+        by_deviation: if false, the deviation is 1 for every head, so that probabilities are a
+            function of the scores alone.
     """
 
     temperature: float = 1.0
     link: Link = "calibrated"
+    by_deviation: bool = True
 
     def log_probabilities(self, scores: Tensor, variance: Tensor | None) -> Tensor:
         if self.link == "sigmoid":
             return logsigmoid(scores).log_softmax(-1)
+        variance = variance if self.by_deviation else None
         return (_standardised(scores, variance) / self.temperature).log_softmax(-1)
 
     @classmethod

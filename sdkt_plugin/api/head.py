@@ -1,8 +1,8 @@
 """A fitted head: what adapting to a support set returns, and what it says about queries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -75,7 +75,8 @@ class Explanation:
         index: `(tasks, vectors)`, each vector's position in the support set; -1 pads.
         contributions: `(tasks, queries, vectors, classes)`. A vector contributes its weight times
             how much more similar it is to the query than to the average support item.
-        intercept: `(tasks, 1, classes)`, the mean score over the support set.
+        intercept: `(tasks, 1, classes)`, the score where all of those are 0. Unless the metric is
+            adapted, that is the mean score over the support set.
     """
 
     index: Tensor
@@ -106,6 +107,15 @@ class Head(ABC):
     encoder: Callable[[Tensor], Tensor] | None = None
     calibration: Calibration = field(default_factory=Calibration)
 
+    @property
+    def stored_values(self) -> Tensor:
+        """How many numbers it keeps of a task in order to predict, `(tasks,)` or one for all.
+
+        By default those of every real tensor among its fields, whose first axis is the task.
+        """
+        fields = {name: value for name, value in vars(self).items() if name != "warm_start"}
+        return torch.tensor(float(_values_a_task(fields)))
+
     @abstractmethod
     def score(self, features: Tensor) -> Prediction:
         """Predict for encoded queries `(tasks, queries, ...)`, each apart from the others."""
@@ -124,6 +134,16 @@ class Head(ABC):
 
     def _encode(self, query: Tensor) -> Tensor:
         return require_finite(self.encoder(query) if self.encoder else query, "query features")
+
+
+def _values_a_task(held: Any) -> int:
+    if isinstance(held, Tensor):
+        return held.shape[1:].numel() * held.is_floating_point()
+    if is_dataclass(held):
+        held = vars(held)
+    if isinstance(held, Mapping):
+        held = list(held.values())
+    return sum(map(_values_a_task, held)) if isinstance(held, list | tuple) else 0
 
 
 def spread(values: Tensor, classes: Tensor, ways: int, fill: Tensor | float) -> Tensor:

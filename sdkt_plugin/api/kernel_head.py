@@ -9,7 +9,7 @@ from torch import Tensor
 from sdkt_plugin.api.episode import class_scores
 from sdkt_plugin.api.head import Explanation, Head, Prediction
 from sdkt_plugin.base.modes import evaluating
-from sdkt_plugin.kernels import kernel_diagonal, kernel_matrix
+from sdkt_plugin.kernels import kernel_diagonal, kernel_matrix, task_values
 
 _MIN_VARIANCE = 1e-12
 
@@ -61,7 +61,8 @@ class KernelHead(Head):
         index: `(tasks, vectors)`, their positions in the support set.
         weights: `(tasks, vectors, heads)`.
         intercept: `(tasks, heads)`.
-        mean_similarity: `(tasks, vectors)`, each vector's mean similarity to the support set.
+        mean_similarity: `(tasks, vectors)`, each vector's mean similarity to the support set, which
+            `explain` counts from. Under an adapted kernel it is that of the plain part alone.
         ways: the number of classes; None in regression.
     """
 
@@ -73,6 +74,16 @@ class KernelHead(Head):
     mean_similarity: Tensor
     ways: int | None
     uncertainty: Uncertainty | None = None
+
+    @property
+    def stored_values(self) -> Tensor:
+        """The vectors, their weights and uncertainty, and what the kernel took from the task."""
+        count, heads = (self.index >= 0).sum(1).double(), self.weights.shape[2]
+        values = count * (self.vectors.shape[2] + heads + 1) + heads + task_values(self.kernel)
+        if (uncertainty := self.uncertainty) is not None:
+            _, forms, width, _ = uncertainty.form.shape
+            values += uncertainty.base.shape[1] + count + forms * count.clamp_max(width).square()
+        return values
 
     def score(self, features: Tensor) -> Prediction:
         with evaluating(self.kernel):

@@ -174,7 +174,7 @@ class _Transplant(FeatureMethod):
     def starting_from(self, warm_start: Any) -> Self:
         warm = copy.copy(self)
         warm._strategy = self._strategy.starting_from(warm_start)
-        return warm
+        return self if warm._strategy is self._strategy else warm
 
     def embed(self, x: Tensor) -> Tensor:
         return self.trained.embed(x)

@@ -14,7 +14,7 @@ from sdkt_plugin import rvm
 from sdkt_plugin.api.episode import code_targets, count_ways
 from sdkt_plugin.api.head import Head, require_finite
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty, UncertaintyByHead
-from sdkt_plugin.api.shortlist import shortlist
+from sdkt_plugin.api.shortlist import labels_of, shortlist
 from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
@@ -78,6 +78,11 @@ class Support:
     ways: int | None
 
     @cached_property
+    def labels(self) -> Tensor:
+        """`(tasks, n)`; in regression, all items are of class 0."""
+        return labels_of(self.targets, self.ways)
+
+    @cached_property
     def matrix(self) -> Tensor:
         """The kernel matrix, `(tasks, n, n)`."""
         return kernel_matrix(self.kernel, self.features)
@@ -107,9 +112,19 @@ class Support:
     def _design_at(self, index: Tensor) -> Design:
         return only_columns(self._whole_design, index.clamp_min(0))
 
+    def _mean_similarity(self, index: Tensor) -> Tensor:
+        return column_means(self._design_at(index))
+
     def columns(self, index: Tensor) -> Tensor:
         """The kernel's columns `(tasks, n, m)` at `index` `(tasks, m)`; zero where that is -1."""
         return formed(self._design_at(index)) * (index >= 0)[:, None]
+
+    def marking(self, index: Tensor) -> Tensor:
+        """The `Head.kept` of heads that all read the items at `index` `(tasks, m)`."""
+        counts = torch.zeros_like(self.labels).scatter_add_(
+            1, index.clamp_min(0), (index >= 0).long()
+        )
+        return (counts > 0)[..., None].expand_as(self.targets)
 
     def head(
         self,
@@ -125,9 +140,6 @@ class Support:
 
         Unless `kept` says otherwise, every head reads every one of those items.
         """
-        if kept is None:
-            positions = torch.arange(self.targets.shape[1], device=index.device)
-            kept = (index[:, None] == positions[:, None]).any(-1, keepdim=True)
         present = (index >= 0)[..., None]
         return KernelHead(
             kernel=self.kernel,
@@ -135,12 +147,18 @@ class Support:
             index=index,
             weights=weights * present,
             intercept=intercept,
-            mean_similarity=column_means(self._design_at(index)) * (index >= 0),
+            mean_similarity=self._mean_similarity(index) * (index >= 0),
             ways=self.ways,
             uncertainty=uncertainty,
-            kept=kept.expand_as(self.targets),
+            kept=self.marking(index) if kept is None else kept.expand_as(self.targets),
             backend=backend,
         )
+
+    def head_on(self, index: Tensor, fit: rvm.Fit, backend: str | None = None) -> KernelHead:
+        """A head from a fit to `columns(index)` with a finite alpha for each, padding too."""
+        posterior = fit.posterior
+        uncertainty = Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre)
+        return self.head(index, posterior.weights, fit.intercept, uncertainty, backend=backend)
 
     def posterior_head(self, fit: rvm.Fit) -> KernelHead:
         """A head from a posterior over the weights of the columns of `design` (Eq. 9)."""
@@ -172,7 +190,7 @@ def _posterior_of(fit: rvm.Fit) -> tuple[rvm.Posterior, Uncertainty]:
 
 
 class KernelStrategy(Strategy):
-    """A strategy that returns a `KernelHead`. It checks and codes the inputs for `solve`."""
+    """A strategy that checks and codes its inputs for `solve`, which returns a `KernelHead`."""
 
     @dataclass(frozen=True)
     class Settings(Strategy.Settings):

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from sdkt_plugin.api.episode import Episode, class_scores, count_ways, is_uneven
 from sdkt_plugin.api.head import Head, Prediction, spread
 from sdkt_plugin.api.kernel_head import KernelHead, UncertaintyByHead
+from sdkt_plugin.kernels import uncentred
 
 
 def over_even_parts(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -34,9 +35,7 @@ def fit_own_classes(fit: Callable[[Tensor, Tensor], Head], inputs: Tensor, targe
         *(task.long().unique(return_inverse=True) for task in targets), strict=True
     )
     heads: list[Any] = [fit(x[None], y[None]) for x, y in zip(inputs, labels, strict=True)]
-    kernels = {
-        getattr(head.kernel, "base", head.kernel) for head in heads if type(head) is KernelHead
-    }
+    kernels = {uncentred(head.kernel) for head in heads if type(head) is KernelHead}
     by_head = any(isinstance(getattr(h, "uncertainty", None), UncertaintyByHead) for h in heads)
     if len(kernels) == 1 and not by_head:
         return _as_one(
@@ -53,6 +52,10 @@ class UnevenHead(Head):
     heads: Sequence[Head]
     classes: Sequence[Tensor]
     ways: int
+
+    @property
+    def stored_values(self) -> Tensor:
+        return torch.cat([head.stored_values.reshape(1) for head in self.heads])
 
     def score(self, features: Tensor) -> Prediction:
         parts = [head.predict(x[None]) for head, x in zip(self.heads, features, strict=True)]

@@ -35,6 +35,15 @@ class HuggingFaceBackbone(PretrainedBackbone):
         model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         return _Trunk(model.float(), architecture["pooler"])
 
+    def tokens(self, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
+        trunk: Any = self.trunk
+        features, last = trunk.features_and_last_layer(pixels)
+        patch = getattr(trunk.model.config, "patch_size", None)
+        if last.ndim != 3 or not isinstance(patch, int):
+            return None
+        # Class and register tokens come first.
+        return features, last[:, -((pixels.shape[-1] // patch) ** 2) :]
+
 
 class _Trunk(nn.Module):
     def __init__(self, model: Any, pooler: bool) -> None:
@@ -44,11 +53,14 @@ class _Trunk(nn.Module):
             self.model.pooler = None
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.features_and_last_layer(pixels)[0]
+
+    def features_and_last_layer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         trained_size = getattr(self.model.config, "image_size", None)
         resized = hasattr(self.model.config, "patch_size") and trained_size != pixels.shape[-1]
         output = self.model(pixels, **({"interpolate_pos_encoding": True} if resized else {}))
-        pooled = output.get("pooler_output")
-        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        pooled, last = output.get("pooler_output"), output.last_hidden_state
+        return last[:, 0] if pooled is None else pooled.flatten(1), last
 
 
 def _preprocessing(processor: dict[str, Any], image_size: int | None) -> Preprocessing:

@@ -18,6 +18,7 @@ from sdkt_plugin.base.errors import SdktError
 Finetune = Literal["frozen", "projection", "full"]
 
 _PROJECTED_FEATURES = 128
+_PATCHES = "+patches"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Preprocessing:
 class PretrainedBackbone(ImageBackbone, ABC):
     """A network from a model hub or a folder, named `FAMILY:SOURCE`.
 
-    It takes images of any size.
+    It takes images of any size. `FAMILY:SOURCE+patches` joins the mean of a vision transformer's
+    patch tokens to its own features.
 
     Attributes:
         description: all that is needed to build the network again, without weights and offline.
@@ -53,6 +55,7 @@ class PretrainedBackbone(ImageBackbone, ABC):
         finetune: Finetune = "frozen",
         description: dict[str, Any] | None = None,
     ) -> None:
+        self.patches, source = source.endswith(_PATCHES), source.removesuffix(_PATCHES)
         try:
             if description is None:
                 trunk, architecture, preprocessing = self.load(source, image_size)
@@ -75,8 +78,14 @@ class PretrainedBackbone(ImageBackbone, ABC):
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name))
             self.register_buffer(name, values[:, None, None], persistent=False)
-        with torch.no_grad():
-            self.out_features = self.trunk_features(torch.zeros(1, *self.input_shape)).shape[1]
+        try:
+            with torch.no_grad():
+                self.out_features = self.trunk_features(torch.zeros(1, *self.input_shape)).shape[1]
+        except (AssertionError, RuntimeError) as error:
+            raise SdktError(
+                f"{source} does not take images of {preprocessing.size} px ({error}); choose "
+                "another image_size"
+            ) from error
         self.projection: nn.Module = nn.Identity()
         if finetune == "projection":
             self.projection = nn.Linear(self.out_features, _PROJECTED_FEATURES, bias=False)
@@ -95,6 +104,10 @@ class PretrainedBackbone(ImageBackbone, ABC):
     def rebuild(architecture: Any) -> nn.Module:
         """The network without its weights, and without any download."""
 
+    def tokens(self, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The network's own features and its patch tokens `(items, patches, d)`, if it has any."""
+        return None
+
     def trunk_features(self, images: Tensor) -> Tensor:
         """The pretrained network's own features, before any projection."""
         wanted = self.preprocessing
@@ -105,8 +118,12 @@ class PretrainedBackbone(ImageBackbone, ABC):
             images = interpolate(images, sides, mode=wanted.interpolation, antialias=True)
         top, left = (round((side - wanted.size) / 2) for side in images.shape[2:])
         images = images[..., top : top + wanted.size, left : left + wanted.size].clamp(0, 1)
-        pixels = (images - self.get_buffer("mean")) / self.get_buffer("std")
-        return self.trunk(self.arrange(pixels))
+        pixels = self.arrange((images - self.get_buffer("mean")) / self.get_buffer("std"))
+        if not self.patches:
+            return self.trunk(pixels)
+        if (tokens := self.tokens(pixels)) is None:
+            raise SdktError(f"this network has no patch tokens; leave {_PATCHES} out of its name")
+        return torch.cat([tokens[0], tokens[1].mean(1)], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.projection(inputs if self._skips_trunk else self.trunk_features(inputs))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from sdkt_plugin.backbones.pretrained import Preprocessing, PretrainedBackbone, import_hub
 
@@ -29,3 +29,10 @@ class TimmBackbone(PretrainedBackbone):
     @staticmethod
     def rebuild(architecture: Any) -> nn.Module:
         return import_hub("timm").create_model(**architecture, pretrained=False, num_classes=0)
+
+    def tokens(self, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
+        trunk: Any = self.trunk
+        if not hasattr(trunk, "num_prefix_tokens"):
+            return None
+        last = trunk.forward_features(pixels)
+        return trunk.forward_head(last), last[:, trunk.num_prefix_tokens :]

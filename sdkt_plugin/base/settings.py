@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import product
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
@@ -57,6 +58,11 @@ def without_defaults(values: Mapping[str, Any], defaults: Any) -> dict[str, Any]
     """The plain `values` in which some dataclass differs from its instance `defaults`."""
     usual = as_plain_data(defaults)
     return {key: value for key, value in values.items() if key not in usual or value != usual[key]}
+
+
+def tuning_points(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Every combination of a `tuning_grid`, the first values first."""
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
 class Configurable:

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin import registry
+from sdkt_plugin.api.head import Head
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
 from sdkt_plugin.base.progress import notice, track
-from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt, validate
+from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt, field_names, validate
 from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
 from sdkt_plugin.data.images import read_image
 from sdkt_plugin.data.own.labelled import LabelledImage, decode_labelled, read_labelled
 from sdkt_plugin.explain.thumbnails import thumbnail
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.fitting.folds import Scores, out_of_fold
-from sdkt_plugin.fitting.heads import fit_calibrated, fit_full_gp
-from sdkt_plugin.strategies.relevance import SharedRVM
+from sdkt_plugin.fitting.folds import Scores, make_folds, out_of_fold
+from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_calibrated, fit_full_gp, strategy_for
 
 # The full GP is only a yardstick, and its cost grows with the cube of the images.
 MAX_IMAGES_FOR_THE_GP = 4000
 
 
 @dataclass(frozen=True)
-class _Settings(SharedRVM.Settings):
+class _Settings:
     image_size: PositiveInt | None = None
     seed: NonNegativeInt = 0
+    strategy: str = DEFAULT_STRATEGY
+    tune: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Fitted:
         images: the images that it was fitted on, and `kept` those of them that it reads.
         sparse, gp: cross-validated scores of this kind of head and of the full GP, on the same
             folds; None where they could not be measured.
+        tuned: the settings that `tune` chose on those folds.
     """
 
     classifier: ImageClassifier
@@ -50,6 +55,7 @@ class Fitted:
     folds: int
     sparse: Scores | None
     gp: Scores | None
+    tuned: dict[str, Any] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
         """Plain data, as `sdkt fit --json` prints it."""
@@ -62,6 +68,9 @@ class Fitted:
 
         return {
             "encoder": self.classifier.encoder.name,
+            "strategy": self.classifier.strategy,
+            "tuned": self.tuned,
+            "stored_values": int(self.classifier.head.stored_values),
             "classes": {name: sizes[name] for name in classes},
             "folds": self.folds,
             "sparse": named(self.sparse),
@@ -85,12 +94,10 @@ def fit_images(
     Args:
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
         thumbnails: if false, the classifier holds neither pictures nor paths.
-        settings: those of `rvm-shared`, `image_size` for a pretrained encoder, and the `seed` of
-            the folds.
+        settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
+            others on the folds; `image_size` for a pretrained encoder; and the folds' `seed`.
     """
-    given = dict(settings or {})
-    checked = validate(_Settings, given, "sdkt fit")
-    of_strategy = {key: given[key] for key in given.keys() - {"image_size", "seed"}}
+    checked, of_strategy = _check(settings or {})
     listed = read_labelled(Path(source))
     network = ImageEncoder.open(encoder, checked.image_size, device)
     images, features = _embed(network, listed, skip_unreadable)
@@ -98,32 +105,58 @@ def fit_images(
     numbers = {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([numbers[image.label] for image in images])
 
-    groups = [image.group for image in images]
-    head, folds, held_out = fit_calibrated(
-        network.kernel, features, labels, groups, checked.seed, of_strategy
-    )
-    if (head.index < 0).any():
-        raise SdktError(
-            "no image helps to tell the classes apart, so none was kept; check the labels, lower "
-            "the price, or try another encoder"
-        )
+    strategy = strategy_for(checked.strategy, len(classes), of_strategy)
+    grid = {k: v for k, v in strategy.tuning_grid.items() if checked.tune and k not in of_strategy}
+    folds = make_folds(features, labels, [image.group for image in images], checked.seed)
+    fitted = fit_calibrated(strategy, network.kernel, features, labels, folds, grid=grid)
+    (head, positions), held_out = _apart_from_its_images(fitted.head), fitted.held_out
     gp = None
     if len(images) > MAX_IMAGES_FOR_THE_GP:
         notice(f"The full GP is left out of the comparison above {MAX_IMAGES_FOR_THE_GP} images.")
     elif folds:
         gp = out_of_fold(partial(fit_full_gp, network.kernel), features, labels, folds).scores()
 
-    kept = [images[i] for i in head.index[0].tolist()]
+    kept = [images[i] for i in positions]
     classifier = ImageClassifier(
         network,
-        replace(head, index=torch.arange(len(kept))[None]),
+        head,
         classes,
         [_item(image, number, thumbnails) for number, image in enumerate(kept, 1)],
         held_out.novelty_threshold() if held_out else None,
+        checked.strategy,
     )
     sparse = held_out.scores() if held_out else None
     _warn_of_weak_classes(classes, sparse, head.predict(features[None]).labels[0])
-    return Fitted(classifier, images, kept, len(folds), sparse, gp)
+    return Fitted(classifier, images, kept, len(folds), sparse, gp, fitted.tuned)
+
+
+def _check(settings: dict[str, Any]) -> tuple[_Settings, dict[str, Any]]:
+    """The fit's own settings, and the strategy's."""
+    own = field_names(_Settings)
+    checked = validate(_Settings, {k: v for k, v in settings.items() if k in own}, "sdkt fit")
+    schema = registry.strategies.load(checked.strategy).Settings
+    of_strategy = {key: value for key, value in settings.items() if key not in own}
+    known = own + field_names(schema)
+    for key in sorted(of_strategy.keys() - set(known)):
+        raise SdktError(
+            f"sdkt fit with {checked.strategy} has no setting {key!r}; {suggest(key, known)}"
+        )
+    validate(schema, of_strategy, "sdkt fit")
+    return checked, of_strategy
+
+
+def _apart_from_its_images(head: Head) -> tuple[Head, list[int]]:
+    """The head with its vectors numbered among the kept images, and where those are among all."""
+    if isinstance(head, KernelHead):
+        if (head.index < 0).any():
+            raise SdktError(
+                "no image helps to tell the classes apart, so none was kept; check the labels, "
+                "lower the price, or try another encoder"
+            )
+        positions, numbers = head.index.unique(return_inverse=True)
+        return replace(head, index=numbers, kept=None, warm_start=None), positions.tolist()
+    kept = [] if head.kept is None else head.kept[0].any(1).nonzero()[:, 0].tolist()
+    return replace(head, kept=None), kept
 
 
 def _embed(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.head import Head
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.classifier.encoder import ImageEncoder
@@ -21,13 +21,15 @@ class ImageClassifier:
     Attributes:
         kept: the images behind the head's vectors, in their order.
         novelty_threshold: None if there were too few images to cross-validate.
+        strategy: the registered name of what fitted the head.
     """
 
     encoder: ImageEncoder
-    head: KernelHead
+    head: Head
     classes: Sequence[str]
     kept: Sequence[Item]
     novelty_threshold: float | None
+    strategy: str = "rvm-shared"
 
     def predict(
         self,
@@ -57,7 +59,7 @@ class ImageClassifier:
         """The report of some of this classifier's verdicts, for `write_html`."""
         encoder = self.encoder.name
         subtitle = f"{len(verdicts)} images, {len(self.classes)} classes, {encoder}"
-        panel = Panel(title, verdicts, set(self.kept))
+        panel = Panel(title, verdicts, set(self.kept) or None)
         return Report(title, subtitle, self.classes, self.kept, [panel])
 
 

@@ -1,54 +1,39 @@
 """A classifier as one safetensors file: versioned, checksummed and free of pickles."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sdkt_plugin.api.calibration import Calibration
-from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin import registry
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import Format, under
 from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
+from sdkt_plugin.classifier.stored_head import pack, unpack, unpack_before_version_3
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.kernels import centred
 
-MODEL = Format("sdkt-model", 2)
+MODEL = Format("sdkt-model", 3)
 
 
 def save_classifier(
     classifier: ImageClassifier, path: Path | str, *, overwrite: bool = False
 ) -> None:
     """Write the whole file or nothing. Only `overwrite` replaces one that is there."""
-    head = classifier.head
-    assert head.uncertainty is not None
-    parts: dict[str, Mapping[str, Any]] = {
-        "encoder": classifier.encoder.network.state_dict(),
-        "kernel": head.kernel.state_dict(),
-        "head": vars(head),
-        "uncertainty": vars(head.uncertainty),
-        "thumbnail": {
-            str(number): torch.frombuffer(bytearray(item.thumbnail), dtype=torch.uint8)
-            for number, item in enumerate(classifier.kept)
-            if item.thumbnail
-        },
-    }
-    tensors = {
-        f"{part}/{name}": value
-        for part, values in parts.items()
-        for name, value in values.items()
-        if isinstance(value, Tensor)
+    encoder = classifier.encoder
+    tensors = {f"encoder/{name}": t for name, t in encoder.network.state_dict().items()}
+    tensors |= {
+        f"thumbnail/{number}": torch.frombuffer(bytearray(item.thumbnail), dtype=torch.uint8)
+        for number, item in enumerate(classifier.kept)
+        if item.thumbnail
     }
     content = {
-        "encoder": classifier.encoder.describe(),
+        "encoder": encoder.describe(),
         "classes": list(classifier.classes),
         "kept": [{"name": item.name, "label": item.label} for item in classifier.kept],
-        "centred": hasattr(head.kernel, "origin"),
-        "calibration": asdict(head.calibration),
+        "strategy": classifier.strategy,
+        "head": pack(classifier.head, "head", tensors, encoder.kernel),
         "novelty_threshold": classifier.novelty_threshold,
     }
     MODEL.write_tensors(Path(path), tensors, content, overwrite=overwrite)
@@ -64,21 +49,14 @@ def load_classifier(path: Path | str, device: str = "auto") -> ImageClassifier:
 
 
 def _assemble(tensors: dict[str, Tensor], content: dict[str, Any], device: str) -> ImageClassifier:
-    def part(name: str) -> dict[str, Any]:
-        return under(f"{name}/", tensors)
-
-    encoder = ImageEncoder.rebuild(content["encoder"], part("encoder"), device)
-    kernel = encoder.kernel
-    if content["centred"]:
-        kernel = centred(kernel, tensors["head/vectors"])
-        kernel.load_state_dict(part("kernel"))
-    head = KernelHead(
-        kernel=kernel,
-        ways=len(content["classes"]),
-        uncertainty=Uncertainty(**part("uncertainty")),
-        calibration=Calibration(**content["calibration"]),
-        **part("head"),
-    )
-    thumbnails = {int(n): t.numpy().tobytes() for n, t in part("thumbnail").items()}
+    encoder = ImageEncoder.rebuild(content["encoder"], under("encoder/", tensors), device)
+    strategy = content.get("strategy", ImageClassifier.strategy)
+    registry.strategies.load(strategy)  # A plugin's module defines its head.
+    if "head" in content:
+        head = unpack(content["head"], "head", tensors, encoder.kernel)
+    else:
+        head = unpack_before_version_3(content, tensors, encoder.kernel)
+    thumbnails = {int(n): t.numpy().tobytes() for n, t in under("thumbnail/", tensors).items()}
     kept = [Item(**item, thumbnail=thumbnails.get(n)) for n, item in enumerate(content["kept"])]
-    return ImageClassifier(encoder, head, content["classes"], kept, content["novelty_threshold"])
+    threshold = content["novelty_threshold"]
+    return ImageClassifier(encoder, head, content["classes"], kept, threshold, strategy)

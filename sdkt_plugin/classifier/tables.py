@@ -34,7 +34,9 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     rows = []
     for v in verdicts:
         note = "unlike every class" if v.novel else "unsure" if v.unsure else ""
-        top = "".join(f"{e.relation} {e.item.name} ({e.contribution:+.2f})" for e in v.evidence[:1])
+        top = "".join(
+            f"{e.relation} {e.item.name} ({e.contribution:+.2f})" for e in v.in_favour[:1]
+        )
         rows.append([v.query.name, v.label, f"{v.probability:.3f}", note, top])
     return ["image", "label", "probability", "note", "top evidence"], rows
 

@@ -20,7 +20,7 @@ SkipUnreadable = Annotated[
 
 
 @app.command()
-@options.config_flags("seed")
+@options.config_flags("strategy", "seed")
 def fit(
     values: options.Values,
     source: Annotated[
@@ -41,7 +41,8 @@ def fit(
 ) -> None:
     """Fit a classifier to your own labelled images, and cross-validate it.
 
-    --set takes max_vectors, price, image_size and the other settings of rvm-shared.
+    The head is rvm-adapted, unless --strategy names another. --set takes its settings, such as
+    max_vectors, and image_size and tune.
     """
     require_writable(out, overwrite=overwrite)
     from sdkt_plugin.classifier import fit_images, save_classifier
@@ -69,8 +70,9 @@ def fit(
     folds = f"cross-validated in {fitted.folds} folds" if fitted.folds else "not cross-validated"
     print_table(*score_table(summary), title=f"{summary['encoder']}, {folds}")
     print()
-    kept = sorted([image.label, str(image.path)] for image in fitted.kept)
-    print_table(["class", "kept image"], kept, text_columns=2)
+    if kept := sorted([image.label, str(image.path)] for image in fitted.kept):
+        print_table(["class", "kept image"], kept, text_columns=2)
+    print(f"The head, {summary['strategy']}, stores {summary['stored_values']:,} numbers.")
     print(f"Model: {out}")
 
 

@@ -24,7 +24,11 @@ def list_registered(as_json: options.Json = False) -> None:
         return
     for group, listings in found.items():
         rows = [
-            [e.name, e.package, f"BROKEN: {e.problem}" if e.problem else e.summary]
+            [
+                e.name,
+                ", ".join(filter(None, [e.package, e.note])),
+                f"BROKEN: {e.problem}" if e.problem else e.summary,
+            ]
             for e in listings
         ]
         print_table([group.kind, "package", "about"], rows, text_columns=3)

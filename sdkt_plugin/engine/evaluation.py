@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.dataset import Dataset, SplitName
 from sdkt_plugin.api.method import Method
+from sdkt_plugin.base.settings import tuning_points
 from sdkt_plugin.config.resolve import reconfigure
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.engine.assembly import as_tested
@@ -126,7 +126,7 @@ class Tester:
         if not (grid or calibrating):
             return method, {}, calibration
         episodes = (self.splits.protocol(config, "val"), config.seed, config.val_episodes)
-        points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+        points = tuning_points(grid)
         with self.evaluator("val", config) as predict:
             tried = ((point, predict(method.with_settings(**point), *episodes)) for point in points)
             tuned, found = max(tried, key=lambda each: merit(each[1].metrics()))

@@ -33,6 +33,7 @@ class Predictions:
     Attributes:
         contrasts: predictions for the queries and for as many outsiders, if those were asked for.
         distinct, per_head: the support items that each task reads in all, and by one head.
+        stored: the numbers that each task's head keeps.
         unconverged: the share of the RVM fits that were cut short.
         warm: whether fits went on from those at another budget.
     """
@@ -42,6 +43,7 @@ class Predictions:
     contrasts: list[tuple[Prediction, Prediction]] = field(default_factory=list)
     distinct: list[Tensor] = field(default_factory=list)
     per_head: list[Tensor] = field(default_factory=list)
+    stored: list[Tensor] = field(default_factory=list)
     backends: set[str] = field(default_factory=set)
     unconverged: float | None = None
     warm: bool = False
@@ -64,6 +66,7 @@ class Predictions:
         if head.kept is not None:
             self.distinct.append(head.kept.any(2).sum(1).double().cpu())
             self.per_head.append(head.kept.sum(1).double().mean(1).cpu())
+        self.stored.append(head.stored_values.double().cpu().expand(len(episode.query_x)))
         self.backends |= {head.backend} if head.backend else set()
 
     def fit_calibration(self) -> Calibration:
@@ -76,6 +79,7 @@ class Predictions:
         found = {
             "support_vectors": _mean(self.distinct),
             "support_vectors_per_head": _mean(self.per_head),
+            "stored_values": _mean(self.stored) or None,
             "unconverged": self.unconverged,
             "backend": "+".join(sorted(self.backends)) or None,
         }
@@ -147,7 +151,8 @@ class Evaluator:
             return self.fit(method, episode.support_x, episode.support_y)
         key = repr((place, replace(method.settings, max_vectors=None)))
         if self._warm_starts.get(key) is not None:
-            method, found.warm = method.starting_from(self._warm_starts[key]), True
+            cold, method = method, method.starting_from(self._warm_starts[key])
+            found.warm |= method is not cold
         head = self.fit(method, episode.support_x, episode.support_y)
         self._warm_starts[key] = head.warm_start
         return head

@@ -63,7 +63,7 @@ class Splits:
             return
         if name not in self._features:
             weights = tensor_fingerprint(backbone.trunk.state_dict())
-            key = [weights, backbone.description["preprocessing"]]
+            key = [weights, backbone.description["preprocessing"], *["patches"] * backbone.patches]
             self._features[name] = self[name].with_encoder(partial(_trunk_features, backbone), key)
         features = self._features[name]
         split = self[name] if features is None else features

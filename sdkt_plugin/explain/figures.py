@@ -98,7 +98,7 @@ def _evidence_row(axes: Any, verdict: Verdict, row: float) -> None:
     _tile(axes, verdict.query, 0, row, caption=f"query\n{percent(verdict.probability)}")
     if verdict.mistaken:
         _outline(axes, 0, row, _ORANGE, "✗")
-    for place, evidence in enumerate(verdict.evidence):
+    for place, evidence in enumerate(verdict.in_favour + verdict.against):
         agrees, column = evidence.item.label == verdict.label, place + 1.3
         caption = f"{signed(evidence.contribution)}\n{evidence.relation}"
         _tile(axes, evidence.item, column, row, caption=caption)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.api.episode import class_scores
-from sdkt_plugin.api.head import Head
+from sdkt_plugin.api.head import Explanation, Head
 from sdkt_plugin.api.kernel_head import KernelHead
 
 UNSURE_BELOW = 0.8
@@ -67,6 +67,15 @@ class Verdict:
         return self.query.label not in (None, self.label)
 
     @property
+    def in_favour(self) -> list[Evidence]:
+        """The evidence for the answer: first the images that the query is like."""
+        return sorted((e for e in self.evidence if e.contribution > 0), key=lambda e: not e.alike)
+
+    @property
+    def against(self) -> list[Evidence]:
+        return [e for e in self.evidence if e.contribution < 0]
+
+    @property
     def unsure(self) -> bool:
         return self.probability < UNSURE_BELOW
 
@@ -117,19 +126,26 @@ class Judge:
         if not isinstance(self.head, KernelHead):
             return [(0.0, (), 0.0)] * len(labels)
         explanation = self.head.explain(inputs[None])
-        contributions = explanation.contributions[0, torch.arange(len(labels)), :, labels]
-        weights = class_scores(self.head.weights[0], self.head.ways).mT[labels]
+        contributions, alike = parts_of_labels(self.head, explanation, labels)
         strongest = contributions.abs().topk(min(count, contributions.shape[1])).indices
         index = explanation.index[0].tolist()
         reasons = []
-        for parts, alike, chosen, intercept in zip(
+        for parts, like, chosen, intercept in zip(
             contributions.tolist(),
-            (contributions * weights > 0).tolist(),
+            alike.tolist(),
             strongest.tolist(),
             explanation.intercept[0, 0, labels].tolist(),
             strict=True,
         ):
             chosen = sorted((j for j in chosen if parts[j]), key=parts.__getitem__, reverse=True)
-            evidence = tuple(Evidence(self.support[index[j]], parts[j], alike[j]) for j in chosen)
+            evidence = tuple(Evidence(self.support[index[j]], parts[j], like[j]) for j in chosen)
             reasons.append((intercept, evidence, sum(parts) - sum(parts[j] for j in chosen)))
         return reasons
+
+
+def parts_of_labels(
+    head: KernelHead, explanation: Explanation, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Of one task, `(queries, vectors)`: the contributions to each query's label, and `alike`."""
+    contributions = explanation.contributions[0, torch.arange(len(labels)), :, labels]
+    return contributions, contributions * class_scores(head.weights[0], head.ways).mT[labels] > 0

@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from torch import Tensor
 
 from sdkt_plugin.api.calibration import Calibration
@@ -15,6 +16,8 @@ from sdkt_plugin.api.head import Head, Prediction
 
 FOLDS = 5
 FALSE_ALARM_RATE = 0.05
+# Balancing groups one by one takes 0.6 ms each, and many of them even out without it.
+_MAX_GROUPS_TO_BALANCE = 500
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,15 @@ class OutOfFold:
         known = [None if math.isnan(share) else share for share in recall.tolist()]
         return Scores(float(right.mean()), float(recall.nanmean()), known)
 
-    def calibration(self) -> Calibration:
-        return Calibration.fit(self.prediction.scores, self.prediction.variance, self.labels)
+    def calibration(self, by_deviation: bool = True) -> Calibration:
+        variance = self.prediction.variance if by_deviation else None
+        fitted = Calibration.fit(self.prediction.scores, variance, self.labels)
+        return replace(fitted, by_deviation=by_deviation)
 
-    def novelty_threshold(self) -> float:
+    def novelty_threshold(self) -> float | None:
         """The conformal quantile that a new image of a known class exceeds at the stated rate."""
-        assert self.prediction.novelty is not None
+        if self.prediction.novelty is None:
+            return None
         count = len(self.labels)
         rank = min(math.ceil((count + 1) * (1 - FALSE_ALARM_RATE)), count)
         return float(self.prediction.novelty.kthvalue(rank).values)
@@ -76,7 +82,7 @@ def make_folds(
         return []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        splits = list(StratifiedGroupKFold(count).split(classes, classes, group))
+        splits = _split(classes, group, count)
     folds = []
     for training, held_out in splits:
         sole_examples = ~np.isin(classes, classes[training])
@@ -84,8 +90,18 @@ def make_folds(
     return [torch.from_numpy(fold) for fold in folds if fold.any()]
 
 
+def _split(classes: np.ndarray, group: np.ndarray, count: int) -> list[tuple[Any, Any]]:
+    """The positions to fit on and to hold out, for groups that are numbered from 0."""
+    of_group = np.zeros(group.max() + 1, dtype=int)
+    np.maximum.at(of_group, group, classes)
+    if len(of_group) <= _MAX_GROUPS_TO_BALANCE or np.bincount(of_group).max() < count:
+        return list(StratifiedGroupKFold(count).split(classes, classes, group))
+    masks = (np.isin(group, held) for _, held in StratifiedKFold(count).split(of_group, of_group))
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
 def out_of_fold(
-    fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: list[Tensor]
+    fit: Callable[[Tensor, Tensor], Head], features: Tensor, labels: Tensor, folds: Sequence[Tensor]
 ) -> OutOfFold:
     parts = [fit(features[~fold], labels[~fold]).predict(features[fold][None]) for fold in folds]
     joined = Prediction.join(parts, axis=1).map(lambda values: values[0])

@@ -1,7 +1,7 @@
 """The heads for one labelled set of features `(items, d)`, whose classes may be of any sizes."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,59 +9,98 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from sdkt_plugin import registry
+from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import KernelStrategy
-from sdkt_plugin.fitting.folds import OutOfFold, make_folds, out_of_fold
+from sdkt_plugin.api.strategy import Strategy
+from sdkt_plugin.base.settings import field_names, tuning_points
+from sdkt_plugin.fitting.folds import OutOfFold, out_of_fold
 from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.kernels import centred
 from sdkt_plugin.rvm.convergence import tally
+from sdkt_plugin.strategies.adapted.strategies import AdaptedRVM
 from sdkt_plugin.strategies.gp import ExactGP
-from sdkt_plugin.strategies.relevance import SharedRVM
 
+DEFAULT_STRATEGY = "rvm-adapted"
 VECTORS_A_CLASS = 5
+"""The budget of a strategy that has no rule of its own for each class."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A head with its out-of-fold temperature.
+
+    Attributes:
+        held_out: what the folds predicted; None if there were none.
+        tuned: the settings that the folds chose.
+    """
+
+    head: Any
+    held_out: OutOfFold | None
+    tuned: dict[str, Any]
 
 
 def fit_calibrated(
+    strategy: Strategy,
     kernel: Kernel,
     features: Tensor,
     labels: Tensor,
-    groups: Sequence[Hashable] | None,
-    seed: int,
-    settings: Mapping[str, Any],
-) -> tuple[KernelHead, list[Tensor], OutOfFold | None]:
-    """The sparse head with its out-of-fold temperature, the folds, and what they predicted."""
-    fit = partial(fit_balanced, sparse_strategy(labels, settings), kernel)
-    folds = make_folds(features, labels, groups, seed)
+    folds: Sequence[Tensor],
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    by_deviation: bool = True,
+) -> Calibrated:
+    """Every fold has a whole fit of its own, metric included, so none has seen what it predicts.
+
+    Args:
+        grid: values of settings, of which the most accurate out of fold are taken.
+        by_deviation: see `Calibration`.
+    """
+
+    def fit(point: Mapping[str, Any]) -> partial[Head]:
+        return partial(fit_balanced, strategy.with_settings(**point), kernel)
+
+    tuned: dict[str, Any] = {}
+    held_out = None
     with tally():
-        head = fit(features, labels)
-        held_out = out_of_fold(fit, features, labels, folds) if folds else None
+        if folds:
+            points = tuning_points(grid or {})
+            tried = ((point, out_of_fold(fit(point), features, labels, folds)) for point in points)
+            tuned, held_out = max(tried, key=lambda each: each[1].scores().balanced_accuracy)
+        head = fit(tuned)(features, labels)
     # Without folds, the fit's own items have to do.
     judged = held_out or OutOfFold(labels, head.predict(features[None]))
-    return replace(head, calibration=judged.calibration()), folds, held_out
+    return Calibrated(replace(head, calibration=judged.calibration(by_deviation)), held_out, tuned)
 
 
-def sparse_strategy(labels: Tensor, settings: Mapping[str, Any]) -> SharedRVM:
-    """`rvm-shared` with a budget, and then `settings`.
+def strategy_for(name: str, classes: int, settings: Mapping[str, Any]) -> Strategy:
+    """A registered strategy, centred and with a budget if it takes those, and then `settings`."""
+    kind = registry.strategies.load(name)
+    usual: dict[str, Any] = {"centre": True}
+    if not issubclass(kind, AdaptedRVM):
+        # The token price only stops two copies of an image from both being kept.
+        usual |= {"price": 0.01, "max_vectors": VECTORS_A_CLASS * classes}
+    known = field_names(kind.Settings)
+    return kind(**{key: value for key, value in usual.items() if key in known} | dict(settings))
 
-    The token price only stops two copies of an image from both being kept.
-    """
-    budget = VECTORS_A_CLASS * len(labels.unique())
-    return SharedRVM(**{"centre": True, "price": 0.01, "max_vectors": budget, **settings})
 
-
-def fit_balanced(
-    strategy: KernelStrategy, kernel: Kernel, features: Tensor, labels: Tensor
-) -> KernelHead:
+def fit_balanced(strategy: Strategy, kernel: Kernel, features: Tensor, labels: Tensor) -> Any:
     """Fit with each small class repeated up to the mean size, or least squares would ignore it.
 
-    The head's `index` points into `features`.
+    The head's `index` and `kept` are of `features`.
     """
     sizes = labels.bincount()
     repeats = (len(labels) // len(sizes) // sizes).clamp_min(1)
+    if int(repeats.max()) == 1:
+        return strategy.fit(kernel, features[None], labels[None])
     source = torch.repeat_interleave(repeats[labels])
     head = strategy.fit(kernel, features[source][None], labels[source][None])
-    index = torch.where(head.index < 0, -1, source[head.index])
-    return replace(head, index=index, kept=None)
+    if isinstance(head, KernelHead):
+        head = replace(head, index=torch.where(head.index < 0, -1, source[head.index]))
+    if head.kept is None:
+        return head
+    nothing = head.kept.new_zeros(1, len(labels), head.kept.shape[2])
+    return replace(head, kept=nothing.index_add_(1, source, head.kept))
 
 
 def fit_full_gp(kernel: Kernel, features: Tensor, labels: Tensor) -> KernelHead:

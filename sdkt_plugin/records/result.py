@@ -25,6 +25,8 @@ class Result:
     Attributes:
         support_vectors: the mean number of distinct support items that a prediction reads.
         support_vectors_per_head: the mean for one one-versus-rest head, as in the paper's tables.
+        stored_values: the mean count of all the numbers that a head keeps of its task; None if it
+            does not show them.
         classes: how many classes of the split are large enough for the protocol.
         auroc: how well `Prediction.novelty` flags queries from classes outside the episode;
             `auroc_probability` and `auroc_variance` are the same for those two instead.
@@ -66,6 +68,7 @@ class Result:
     support_size: int
     support_vectors: float | None
     support_vectors_per_head: float | None
+    stored_values: float | None = None
     unconverged: float | None = None
     trained_on: str | None = None
     data_digest: str | None = None

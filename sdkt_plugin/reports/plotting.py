@@ -1,10 +1,11 @@
 """Figures. This is the only module that imports matplotlib."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from sdkt_plugin.base.storage import atomic_path
 from sdkt_plugin.records.result import Result
@@ -12,6 +13,8 @@ from sdkt_plugin.records.result import Result
 if TYPE_CHECKING:
     from sdkt_plugin.api.episode import Episode
     from sdkt_plugin.api.head import Head
+
+Cost = Literal["support_vectors", "stored_values"]
 
 # Users' names are drawn as they are, never as TeX.
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
@@ -40,39 +43,47 @@ def plot_tradeoff(
     title: str,
     connect: bool = True,
     front: Sequence[Result] = (),
+    against: Cost = "support_vectors",
 ) -> None:
-    """Accuracy (or MSE) with its 95% interval against distinct support vectors.
+    """Accuracy (or MSE) with its 95% interval against distinct support vectors, or stored values.
 
-    A result that keeps every item, or none, has no trade-off to show and becomes a level line.
+    Against vectors, a result that keeps every item, or none, becomes a level line.
     """
+    by_vectors = against == "support_vectors"
+
+    def cost(result: Result) -> float:
+        return result.vectors if by_vectors else result.stored_values or math.nan
+
     with figure(path) as (axes,):
         handles = []
         for number, (marker, results) in enumerate(zip(cycle(_MARKERS), series.values())):
             colour = f"C{number}"
             dense = all(r.support_vectors in (None, r.support_size) for r in results)
-            if dense and connect:
+            if dense and connect and by_vectors:
                 for result in results:
                     value, interval = _quality(result)
                     axes.axhspan(value - interval, value + interval, color=colour, alpha=0.12)
                     handle = axes.axhline(value, color=colour, linestyle="--")
             else:
-                ordered = sorted(results, key=lambda result: result.vectors)
+                ordered = sorted(results, key=cost)
                 values, intervals = zip(*map(_quality, ordered), strict=True)
                 style = marker + ("-" if connect else "")
-                vectors = [result.vectors for result in ordered]
+                vectors = list(map(cost, ordered))
                 handle = axes.errorbar(vectors, values, intervals, fmt=style, c=colour, capsize=2)
             handles.append(handle)
         labels = list(series)
         if front:
-            ordered = sorted(front, key=lambda result: result.vectors)
+            ordered = sorted(front, key=cost)
             values = tuple(_quality(result)[0] for result in ordered)
-            handles += axes.step([result.vectors for result in ordered], values, "k:", where="post")
+            handles += axes.step(list(map(cost, ordered)), values, "k:", where="post")
             labels.append("Pareto front")
         regression = next(iter(series.values()))[0].regression
-        axes.set(title=title, xlabel="distinct support vectors", xscale="log")
+        axes.set(title=title, xscale="log")
+        axes.set_xlabel("distinct support vectors" if by_vectors else "stored values")
         axes.set_ylabel("MSE" if regression else "accuracy, %")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "235" else "")
+        ticks = "235" if by_vectors else "3"
+        axes.xaxis.set_major_formatter("{x:,.7g}")
+        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:,.7g}" if f"{x:e}"[0] in ticks else "")
         axes.grid(alpha=0.25, which="both")
         axes.legend(handles, labels, frameon=False, fontsize="small")
 

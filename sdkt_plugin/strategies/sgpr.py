@@ -10,6 +10,7 @@ from torch import Tensor
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import Support
 from sdkt_plugin.base.settings import PositiveFloat, PositiveInt
+from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.rvm.ridge import positive_definite_solve
 from sdkt_plugin.strategies.gp import ExactGP
 
@@ -33,8 +34,9 @@ class SGPR(ExactGP):
         centred = targets - targets.mean(1, keepdim=True) if self.settings.intercept else targets
         index = _choose(support.matrix, centred, self.settings.noise, self.settings.max_vectors)
         columns = support.columns(index)
-        inducing = columns.take_along_dim(index.clamp_min(0)[..., None], dim=1)
-        inducing = inducing * (index >= 0)[..., None] + torch.diag_embed((index < 0).double())
+        present, places = index >= 0, index.clamp_min(0)
+        inducing = take_rows(take_rows(support.matrix, places).mT, places)
+        inducing = inducing * present[..., None] * present[:, None] + torch.diag_embed(~present)
         # With projection = Kmm^-1 Kmn, this is the exact GP on Knm Kmm^-1 Kmn.
         projection = positive_definite_solve(torch.linalg.cholesky(inducing), columns.mT)
         precision = self._precision(columns @ projection)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin import rvm
-from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
+from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import KernelStrategy, Support
 from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt
 
@@ -40,11 +40,8 @@ class SubsetStrategy(KernelStrategy):
         index = self.choose(support)
         columns = support.columns(index)
         alpha, noise = _ridge_by_evidence(columns, support.targets)
-        # A finite alpha for every column, padding too, keeps the posterior aligned with `index`.
         fit = rvm.fit_weights(columns, support.targets, alpha, noise, intercept=True)
-        posterior = fit.posterior
-        uncertainty = Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre)
-        return support.head(index, posterior.weights, fit.intercept, uncertainty)
+        return support.head_on(index, fit)
 
 
 class RandomSubset(SubsetStrategy):
@@ -57,7 +54,7 @@ class RandomSubset(SubsetStrategy):
     exemptions: ClassVar[Mapping[str, str]] = {"support-order": "the subset is drawn by position"}
 
     def choose(self, support: Support) -> Tensor:
-        classes = _classes(support)
+        classes = support.labels
         draw = np.random.RandomState(self.settings.subset_seed).permutation(classes.shape[1])
         shuffled = torch.from_numpy(draw).to(classes.device)
         members = torch.nn.functional.one_hot(classes[:, shuffled])
@@ -71,7 +68,7 @@ class KMedoids(SubsetStrategy):
     def choose(self, support: Support) -> Tensor:
         diagonal = support.matrix.diagonal(dim1=1, dim2=2)
         distance = (diagonal[:, None] + diagonal[..., None] - 2 * support.matrix).clamp_min(0)
-        classes = _classes(support)
+        classes = support.labels
         # Other classes are further than anything, so every class gets a medoid if it can.
         far = distance.amax((1, 2), keepdim=True) * distance.shape[1] + 1
         distance = torch.where(classes[:, None] == classes[..., None], distance, far)
@@ -103,15 +100,8 @@ def _medoids(distance: np.ndarray, budget: int) -> list[int]:
     return medoids
 
 
-def _classes(support: Support) -> Tensor:
-    """Each item's label; in regression, all items are of one class."""
-    if support.ways is None:
-        return torch.zeros_like(support.targets[..., 0], dtype=torch.long)
-    return (support.targets[..., 0] > 0).long() if support.ways == 2 else support.targets.argmax(-1)
-
-
 def _ridge_by_evidence(columns: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Alpha `(tasks, m, 1)` and noise `(tasks, heads)` for one prior precision on unit columns."""
+    """Alpha `(tasks, m, 1)` and noise `(tasks, 1)` for one prior precision on unit columns."""
     columns = columns - columns.mean(1, keepdim=True)
     targets = targets - targets.mean(1, keepdim=True)
     observations = max(targets.shape[1] - 1, 1)
@@ -128,4 +118,4 @@ def _ridge_by_evidence(columns: Tensor, targets: Tensor) -> tuple[Tensor, Tensor
     noises = (residual / observations).clamp_min(_MIN_NOISE)
     best = (observations * noises.log() + signal.log1p().sum(-1)).argmin(1, keepdim=True)
     noise = noises.gather(1, best)
-    return norms.mT.square() / (ratios[best] * noise)[..., None], noise.expand_as(targets[:, 0])
+    return norms.mT.square() / (ratios[best] * noise)[..., None], noise

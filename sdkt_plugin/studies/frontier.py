@@ -22,6 +22,7 @@ from sdkt_plugin.reports.table import as_csv
 
 DEFAULT_STRATEGIES = (
     "gp",
+    "rvm-adapted",
     "rvm-shared",
     "rvm",
     "lasso",
@@ -32,7 +33,17 @@ DEFAULT_STRATEGIES = (
 )
 _VECTORS_A_CLASS = (1, 2, 3, 5, 7)
 _REGRESSION_BUDGETS = (3, 5, 7, 10, 15)
-_FIRST_COLUMNS = ("episodes", "accuracy", "nll", "ece", "auroc", "mse", "coverage", "support_")
+_FIRST_COLUMNS = (
+    "episodes",
+    "accuracy",
+    "nll",
+    "ece",
+    "auroc",
+    "mse",
+    "coverage",
+    "support_",
+    "stored_",
+)
 
 
 @dataclass(frozen=True)
@@ -104,11 +115,14 @@ def _write(out: Path, results: list[Result], comparisons: list[Comparison]) -> l
         series.setdefault(str(result.strategy), []).append(result)
     metrics = [name for name in results[0].summary() if name.startswith(_FIRST_COLUMNS)]
     write_text(files[0], as_csv(comparisons, first=["strategy", "settings", *metrics]))
-    plot_tradeoff(files[1], series, title=next(iter(titled_groups(results))))
+    title = next(iter(titled_groups(results)))
+    plot_tradeoff(files[1], series, title)
     if not results[0].regression:
         files.append(out / "calibration.png")
         middle = {name: points[len(points) // 2] for name, points in series.items()}
         plot_calibration(
             files[2], {f"{n}, {r.support_vectors or 0:.0f} vectors": r for n, r in middle.items()}
         )
+    files.append(out / "stored-values.png")
+    plot_tradeoff(files[-1], series, title, against="stored_values")
     return files

@@ -82,10 +82,12 @@ def group_record(name: str, results: Sequence[Result], artifacts: Sequence[Path]
 def fit_record(model: Path, summary: Mapping[str, Any], settings: Mapping[str, Any]) -> Record:
     """The cross-validation of a classifier of images, from `Fitted.summary`. It names no image."""
     metrics = {"support_vectors": len(summary["kept"]), "temperature": summary["temperature"]}
+    metrics["stored_values"] = summary["stored_values"]
     metrics["support_size"] = sum(summary["classes"].values())
     for prefix, scores in (("", summary["sparse"]), ("gp_", summary["gp"])):
         metrics |= {prefix + n: scores[n] for n in ("accuracy", "balanced_accuracy") if scores}
     params = {"backbone": summary["encoder"], "ways": len(summary["classes"]), **settings}
+    params["strategy"] = summary["strategy"]
     tags = {"sdkt.model": str(model.absolute())}
     return Record(uuid.uuid4().hex, f"fit of {model.name}", "finished", params, tags, metrics)
 

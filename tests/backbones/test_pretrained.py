@@ -158,3 +158,18 @@ def test_a_result_carries_the_datasets_note_about_pretraining(quick, tmp_path, m
 def test_a_folder_that_holds_no_model_is_named(family, tmp_path):
     with pytest.raises(SdktError, match="cannot load the pretrained model"):
         build_backbone(f"{family}:{tmp_path}")
+
+
+def test_patches_joins_the_mean_patch_token_and_has_its_own_cache(tmp_path, embedded):
+    name, images = tiny_hf(tmp_path / "hub"), torch.rand(2, 3, 32, 32)
+    plain, joined = (build_backbone(each).eval() for each in (name, f"{name}+patches"))
+    last = plain.trunk.model((images - 0.5) / 0.5).last_hidden_state
+    torch.testing.assert_close(joined(images), torch.cat([plain(images), last[:, 1:].mean(1)], 1))
+    few = {"episodes": 2, "val_episodes": 2, "shots": 2, "queries": 2}
+    counts = []
+    for each in (name, f"{name}+patches"):
+        run(configure(backbone=each, **few))
+        counts.append(sum(embedded))
+    assert counts[1] == 2 * counts[0] > 0
+    with pytest.raises(SdktError, match="has no patch tokens"):
+        build_backbone(tiny_timm(tmp_path / "resnet") + "+patches")

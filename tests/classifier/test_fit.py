@@ -24,8 +24,21 @@ def test_it_prints_the_scores_beside_the_full_gps_and_names_the_kept_images(fit,
 
 
 def test_a_few_images_do_nearly_as_well_as_all(fitted):
-    assert len(fitted.kept) <= 15
+    assert sorted(image.label for image in fitted.kept) == sorted(["seven", "eight", "nine"] * 2)
     assert fitted.sparse.accuracy > max(0.8, fitted.gp.accuracy - 0.05)
+
+
+def test_another_strategy_is_tuned_on_the_folds_but_for_what_is_given(fit, sdkt, labelled):
+    printed = fit(labelled, "--strategy", "logistic", "--set", "tune=true", "--json").json
+    assert (printed["strategy"], printed["kept"], list(printed["tuned"])) == (
+        "logistic",
+        [],
+        ["cost"],
+    )
+    sdkt("predict", "model", labelled, "--html", "r.html")
+    assert "keeps no images" in Path("r.html").read_text()
+    words = ["--strategy", "gp", "--set", "tune=true", "--set", "noise=2", "--overwrite", "--json"]
+    assert list(fit(labelled, *words).json["tuned"]) == ["centre"]
 
 
 def test_max_vectors_bounds_the_kept_images(fit, labelled):
@@ -38,7 +51,7 @@ def test_scores_and_temperature_come_from_held_out_images(fit, digit_pictures):
     for number, picture in enumerate(digit_pictures["eight"][:60]):
         Path("noise", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         picture.save(Path("noise", "ab"[number % 2], f"{number}.png"))
-    memorise = ["--set", "max_vectors=60", "--set", "noise=0.001"]
+    memorise = ["--strategy", "rvm-shared", "--set", "max_vectors=60", "--set", "noise=0.001"]
     assert fit("noise", *memorise, "--json").json["sparse"]["accuracy"] < 0.75
     verdicts = list(load_classifier("model").predict(["noise"]))
     assert np.mean([v.label == Path(v.query.name).parent.name for v in verdicts]) > 0.9
@@ -184,6 +197,8 @@ def test_one_picture_under_two_labels_gets_a_warning(fit, labelled):
     [
         (["--set", "max_vector=3"], "did you mean 'max_vectors'"),
         (["--set", "max_vectors=0"], "max_vectors=0 is not valid"),
+        (["--strategy", "logistik"], "did you mean 'logistic'"),
+        (["--strategy", "logistic", "--set", "price=1"], "with logistic has no setting 'price'"),
         (["--set", "price=1e9"], "none was kept"),
         (["--set", "image_size=32"], "has its own image_size"),
         (["--seed", "-1"], "seed="),

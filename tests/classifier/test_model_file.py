@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
 
-from sdkt_plugin import SdktError
-from sdkt_plugin.classifier import load_classifier, save_classifier
+from sdkt_plugin import SdktError, registry
+from sdkt_plugin.classifier import fit_images, load_classifier, save_classifier
 from sdkt_plugin.classifier.model_file import MODEL
 from sdkt_plugin.classifier.tables import verdict_record
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.fitting.heads import fit_balanced, sparse_strategy
+from sdkt_plugin.fitting.heads import fit_balanced, strategy_for
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -39,6 +39,29 @@ def test_a_model_predicts_the_same_after_its_images_and_run_are_gone(
         assert [p[key] for p in found["predictions"]] == pytest.approx([p[key] for p in expected])
 
 
+@pytest.mark.parametrize("strategy", registry.strategies.names())
+def test_the_head_of_every_strategy_travels_in_the_file(
+    strategy, write_digits, trained_run, new_images, tmp_path
+):
+    folder = write_digits(tmp_path / "uneven", seven=3, eight=12, nine=12)
+    fitted = fit_images(folder, trained_run, settings={"strategy": strategy})
+    save_classifier(fitted.classifier, tmp_path / "model")
+    loaded = load_classifier(tmp_path / "model")
+    assert loaded.strategy == strategy
+    both = (each.predict([new_images / "nine"]) for each in (fitted.classifier, loaded))
+    for before, after in zip(*both, strict=True):
+        assert (before.label, before.novel) == (after.label, after.novel)
+        assert (before.probability, before.rest) == pytest.approx((after.probability, after.rest))
+    assert len({image.path for image in fitted.kept}) == len(fitted.kept)
+    assert fitted.sparse.accuracy > 0.6
+
+
+def _tiny_vit(folder):
+    timm = pytest.importorskip("timm")
+    timm.models.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+    return f"timm:{folder}+patches"
+
+
 def _tiny_timm(folder):
     timm = pytest.importorskip("timm")
     timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
@@ -53,12 +76,12 @@ def _tiny_hf(folder):
     return f"hf:{folder}"
 
 
-@pytest.mark.parametrize("make", [_tiny_timm, _tiny_hf])
+@pytest.mark.parametrize(
+    "make", [_tiny_timm, _tiny_vit, _tiny_hf, lambda f: _tiny_hf(f) + "+patches"]
+)
 def test_a_pretrained_encoder_travels_in_the_file(make, tmp_path, labelled, monkeypatch):
-    from sdkt_plugin.classifier import fit_images
-
     torch.manual_seed(0)
-    fitted = fit_images(labelled, make(tmp_path / "hub"), settings={"image_size": 42})
+    fitted = fit_images(labelled, make(tmp_path / "hub"), settings={"image_size": 48})
     save_classifier(fitted.classifier, tmp_path / "model")
     shutil.rmtree(tmp_path / "hub")
     monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("it used the network"))
@@ -134,18 +157,19 @@ def test_any_cut_or_flipped_bit_is_refused_by_name(tmp_path_factory, data):
     classes=st.lists(st.text(), min_size=2, max_size=5, unique=True),
     name=st.text(st.characters()),
     thumbnail=st.none() | st.binary(min_size=1),
+    kind=st.sampled_from(["rvm-adapted", "rvm-shared", "rvm", "sgpr-adapted"]),
     centre=st.booleans(),
     budget=st.integers(1, 12),
     seed=st.integers(0, 2**32),
 )
 def test_any_classifier_comes_back_as_it_was_saved(
-    fitted, tmp_path_factory, classes, name, thumbnail, centre, budget, seed
+    fitted, tmp_path_factory, classes, name, thumbnail, kind, centre, budget, seed
 ):
     encoder, generator = fitted.classifier.encoder, torch.Generator().manual_seed(seed)
     labels = torch.arange(20) % len(classes)
     width = encoder.network.backbone.out_features
     features = torch.randn(20, width, generator=generator) + 5 * torch.eye(width)[labels]
-    strategy = sparse_strategy(labels, {"centre": centre, "max_vectors": budget})
+    strategy = strategy_for(kind, len(classes), {"centre": centre, "max_vectors": budget})
     head = fit_balanced(strategy, encoder.kernel, features, labels)
     kept = [Item(name, classes[labels[i]], thumbnail) for i in head.index[0]]
     path = tmp_path_factory.getbasetemp() / "any.sdkt"

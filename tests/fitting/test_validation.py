@@ -30,6 +30,14 @@ def test_every_image_is_held_out_once_in_folds_that_mirror_the_classes():
     assert [labels[fold].bincount().tolist() for fold in folds] == [[10, 2]] * 5
 
 
+def test_many_groups_are_dealt_out_whole_and_evenly():
+    labels, groups = torch.arange(3000) // 1000, (torch.arange(3000) // 2).tolist()
+    folds = make_folds(torch.randn(3000, 2), labels, groups)
+    assert [labels[fold].bincount().tolist() for fold in folds] == [[200] * 3] * 5
+    assert all(torch.equal(fold[::2], fold[1::2]) for fold in folds)
+    assert (sum(folds) == 1).all()
+
+
 def test_the_scores_are_scikit_learns():
     generator = torch.Generator().manual_seed(0)
     labels = torch.tensor([0] * 40 + [1] * 9 + [2] * 3)

@@ -21,8 +21,23 @@ from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, RBF, Cosine, Linear, kernel_matrix
 
 every_strategy = pytest.mark.parametrize("name", registry.strategies.names())
+PROBES = {"logistic", "nearest-mean", "nadaraya-watson"}
+every_kernel_strategy = pytest.mark.parametrize(
+    "name", sorted({*registry.strategies.names()} - PROBES)
+)
 with_budget = pytest.mark.parametrize(
-    "name", ["rvm", "rvm-shared", "lasso", "sgpr", "random-subset", "k-medoids"]
+    "name",
+    [
+        "rvm",
+        "rvm-shared",
+        "lasso",
+        "sgpr",
+        "random-subset",
+        "k-medoids",
+        "rvm-adapted",
+        "sgpr-adapted",
+        "k-medoids-adapted",
+    ],
 )
 
 
@@ -41,7 +56,7 @@ def accuracy(head, tasks):
     return (head.predict(tasks.query_x).labels == tasks.query_y).double().mean()
 
 
-@every_strategy
+@every_kernel_strategy
 @pytest.mark.parametrize("ways", [2, 3])
 def test_a_strategy_classifies_and_its_contributions_add_up_to_its_scores(name, ways):
     tasks = pixels(ways)
@@ -54,8 +69,9 @@ def test_a_strategy_classifies_and_its_contributions_add_up_to_its_scores(name, 
     torch.testing.assert_close(
         head.explain(tasks.query_x).scores, prediction.scores, atol=1e-12, rtol=0
     )
-    # Centred: over the support set itself, every vector's contributions cancel.
-    assert head.explain(tasks.support_x).contributions.mean(1).abs().max() < 1e-9
+    if not name.endswith("adapted"):
+        # Centred: over the support set itself, every vector's contributions cancel.
+        assert head.explain(tasks.support_x).contributions.mean(1).abs().max() < 1e-9
 
 
 def awkward_cases():

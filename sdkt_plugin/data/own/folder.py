@@ -105,6 +105,14 @@ class FolderDataset(Dataset):
         return ClassSplit(split, items[: len(labels)], classes, list(number))
 
 
+class WholeFolder(FolderDataset):
+    """A folder that is only tested on, and so offers all its classes for that."""
+
+    @cached_property
+    def images(self) -> Mapping[SplitName, _Images]:
+        return {"test": read_labelled(self.root)}
+
+
 def _stamp(path: Path) -> list[int] | None:
     """None for a broken link, which decoding reports along with the other unreadable files."""
     return file_stamp(path) if os.path.exists(path) else None

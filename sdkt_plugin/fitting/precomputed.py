@@ -1,0 +1,21 @@
+"""A kernel whose values the user brings."""
+
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+
+class Precomputed(Kernel):
+    """An item is its similarities to the training items, and then its own position among them."""
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
+        assert not diag, "a query's similarity to itself is not given"
+        return x1.take_along_dim(x2[..., None, :, -1].long(), dim=-1)
+
+
+def with_positions(similarities: Tensor) -> Tensor:
+    """Rows `(items, training items)` as `Precomputed` takes them. A query's position is unread."""
+    positions = torch.arange(len(similarities)) % similarities.shape[1]
+    return torch.cat([similarities, positions[:, None].to(similarities)], dim=1)

@@ -1,0 +1,1 @@
+"""Strategies that first fit the kernel's metric to the task."""

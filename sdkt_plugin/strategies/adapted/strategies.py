@@ -1,0 +1,212 @@
+"""The RVM in a metric fitted to the task, and two other ways to choose vectors in that metric."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from sdkt_plugin import rvm
+from sdkt_plugin.api.episode import class_scores
+from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.api.shortlist import MIN_SHORTLIST, rank_in_class, shortlist
+from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat
+from sdkt_plugin.kernels import Linear
+from sdkt_plugin.rvm.design import Design, pieces, take_rows
+from sdkt_plugin.strategies.adapted.kernel import AdaptedHead
+from sdkt_plugin.strategies.adapted.metric import Metric, fit_metric
+from sdkt_plugin.strategies.relevance import SharedRVM
+from sdkt_plugin.strategies.sgpr import SGPR
+from sdkt_plugin.strategies.subsets import KMedoids
+
+VECTORS_A_CLASS = 2
+# The candidates of a class: this many of its best items, and never its worst quarter.
+_CANDIDATES_A_CLASS, _CANDIDATE_SHARE = 8, 0.75
+# A weight's prior variance over the targets', under the plain kernel and the adapted one. The first
+# is for one shot, where a small prior makes the head a nearest-neighbour rule.
+_PLAIN_PRIOR, _ADAPTED_PRIOR = 0.25, 2.0
+_MAX_ENTRIES = 2**29
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptedSupport(Support):
+    """A support set under a fitted metric. Weights are fitted on rows at their held-out places."""
+
+    metric: Metric
+    among: Tensor | None = None
+
+    @cached_property
+    def candidates(self) -> Tensor | None:
+        return self.among
+
+    @cached_property
+    def design(self) -> Design:
+        assert self.among is not None
+        return self.columns(self.among)
+
+    def _mean_similarity(self, index: Tensor) -> Tensor:
+        """Of the plain part alone. The other falls to 0, so an image counts only by being near."""
+        plain = Support(self.metric.kernel.plain, self.features, self.targets, self.ways)
+        return self.metric.kernel.shares[..., 1] * plain._mean_similarity(index)
+
+    def columns(self, index: Tensor) -> Tensor:
+        metric, (tasks, items, _), size = self.metric, self.targets.shape, index.shape[1]
+        if items * size > _MAX_ENTRIES:
+            raise SdktError(
+                f"{items:,} items against {size:,} candidates need {8e-9 * items * size:.1f} GB; "
+                "use fewer items, a lower max_vectors, or rvm-shared"
+            )
+        chosen = take_rows(metric.points, index.clamp_min(0))
+        columns = chosen.new_empty(tasks, items, size)
+        for rows in pieces(items, size, 2**18, at_least=256):
+            points, places = metric.points[:, rows], metric.places[:, rows]
+            columns[:, rows] = metric.kernel.between(points, places, chosen)
+        return columns.mul_((index >= 0)[:, None])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MetricSettings:
+    metric_noise: PositiveFloat | None = None
+    """The pilot's noise, over the features' variance. By default, of least leave-one-out error."""
+    plain_share: Annotated[NonNegativeFloat, Field(le=1)] | None = None
+    """The share of the encoder's own kernel. By default, one over the shots."""
+
+
+class Adapted(KernelStrategy):
+    """Put before another kernel strategy among a class's bases, it runs that in a fitted metric."""
+
+    def solve(self, support: Support) -> KernelHead:
+        metric = fit_metric(support, self.settings.metric_noise, self.settings.plain_share)
+        parts = metric.kernel, support.features, support.targets, support.ways
+        head = self._solve_adapted(AdaptedSupport(*parts, metric))
+        return AdaptedHead.of(head, support.features, support.labels) if support.ways else head
+
+    def _solve_adapted(self, support: AdaptedSupport) -> KernelHead:
+        return super().solve(support)  # type: ignore[safe-super]
+
+
+class AdaptedRVM(Adapted, SharedRVM):
+    """The shared RVM in a metric fitted to the task. It keeps one or two images of each class.
+
+    With `max_vectors` the classes share that budget, and each keeps one if it is large enough.
+    """
+
+    @dataclass(frozen=True)
+    class Settings(_MetricSettings, SharedRVM.Settings):
+        pass
+
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"metric_noise": (None, 1.0, 3.0, 10.0)}
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "noise": {"loguniform": [0.01, 1.0]},
+        "metric_noise": {"loguniform": [0.03, 10.0]},
+        "plain_share": {"uniform": [0.0, 0.5]},
+    }
+
+    def starting_from(self, warm_start: Any) -> Self:
+        """Another budget has other candidates, so every search starts afresh."""
+        return self
+
+    def _solve_adapted(self, support: AdaptedSupport) -> KernelHead:
+        ways, budget = support.ways, self.settings.max_vectors
+        budget = budget or (ways and VECTORS_A_CLASS * ways)
+        among = _candidates(support, budget)
+        support = replace(support, among=among)
+        search = self._solve(
+            support.design,
+            support.targets,
+            shared=True,
+            price=self._price(support),
+            max_vectors=budget,
+            forbid=support.metric.repeated.gather(1, among),
+        )
+        if ways and budget and budget >= ways:
+            chosen = self._from_every_class(support, among, search, budget)
+            marked = torch.zeros_like(support.metric.repeated).scatter_(1, among, chosen)
+            head = self._weigh(support, positions_of(marked), search)
+        else:
+            head = support.posterior_head(search)
+        return replace(head, warm_start=search)
+
+    def _from_every_class(
+        self, support: AdaptedSupport, among: Tensor, search: rvm.Fit, budget: int
+    ) -> Tensor:
+        """A mask of the candidates: each class's best, then the search's other vectors.
+
+        Unless there is a price, the best of the other items take what is left of the budget.
+        """
+        labels, kept = support.labels.gather(1, among), search.kept[..., 0]
+        own = class_scores(search.weights, support.ways).gather(2, labels[..., None])[..., 0]
+        strength = torch.where(kept, 2 + own.atan(), support.metric.merit.gather(1, among))
+        rank = rank_in_class(strength, labels)
+        priority = torch.where(kept, strength, strength - 4 * rank) + 10 * (rank == 0)
+        wanted = ~support.metric.repeated.gather(1, among)
+        if self.settings.price:
+            wanted &= (kept | (rank == 0)) & kept.any(1, keepdim=True)
+        if not self.settings.max_vectors:
+            wanted &= rank < VECTORS_A_CLASS
+        order = priority.masked_fill(~wanted, -torch.inf).argsort(
+            dim=1, descending=True, stable=True
+        )
+        return wanted & (order.argsort(1) < budget)
+
+    def _weigh(self, support: AdaptedSupport, index: Tensor, search: rvm.Fit) -> KernelHead:
+        """Under one prior for all vectors.
+
+        Under the search's own, a class that can be told by elimination would get no weight, and
+        with it every query that lies between the classes.
+        """
+        prior = (
+            _PLAIN_PRIOR + (_ADAPTED_PRIOR - _PLAIN_PRIOR) * support.metric.kernel.shares[:, 0, 0]
+        )
+        variance = prior * support.targets.var(1, correction=0).mean(1).clamp_min(1e-6)
+        alpha = (1 / variance)[:, None, None].expand(-1, index.shape[1], 1)
+        columns, noise = support.columns(index), search.noise[:, :1]
+        intercept = self.settings.intercept
+        fit = rvm.fit_weights(columns, support.targets, alpha, noise, intercept=intercept)
+        return support.head_on(index, fit, search.backend)
+
+    def _price(self, support: Support) -> float:
+        if self.settings.price is None and support.ways:
+            return 0.0
+        return super()._price(support)
+
+
+def _candidates(support: AdaptedSupport, budget: int | None) -> Tensor:
+    """The positions `(tasks, k)`, ascending, that the search may choose among."""
+    merit, ways, items = support.metric.merit, support.ways, support.targets.shape[1]
+    if not (ways and budget and isinstance(support.metric.kernel.plain, Linear)):
+        return shortlist(support.features, support.targets, ways)
+    usual = min(ways * _CANDIDATES_A_CLASS, math.ceil(_CANDIDATE_SHARE * items), MIN_SHORTLIST)
+    rank = rank_in_class(merit, support.labels)
+    lateness = rank - merit / 8
+    chosen = lateness.argsort(dim=1, stable=True)[:, : max(usual, 2 * budget, ways)]
+    return chosen.sort(dim=1).values
+
+
+class AdaptedKMedoids(Adapted, KMedoids):
+    """Each class's medoids in the metric of `rvm-adapted`."""
+
+    @dataclass(frozen=True)
+    class Settings(_MetricSettings, KMedoids.Settings):
+        pass
+
+    tuning_grid = AdaptedRVM.tuning_grid
+
+
+class AdaptedSGPR(Adapted, SGPR):
+    """The sparse GP's inducing points in the metric of `rvm-adapted`."""
+
+    @dataclass(frozen=True)
+    class Settings(_MetricSettings, SGPR.Settings):
+        pass
+
+    tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {
+        **SGPR.tuning_grid,
+        **AdaptedRVM.tuning_grid,
+    }

@@ -1,0 +1,111 @@
+"""The exact GP in its eigenbasis, where another noise, or leaving an item out, costs little."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sdkt_plugin.kernels import Design
+
+NOISE_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+"""The noises that are tried, as multiples of the kernel's mean variance. Less would favour kernels
+so wide that they need huge weights that cancel, which no sparse search finds."""
+SAMPLE_SIZE = 512
+"""The items that suffice to compare kernels, at a cost that grows with their cube."""
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """A GP with an intercept. A noise is `(tasks, 1, 1)`.
+
+    Attributes:
+        axes: `(tasks, n, k)`, orthogonal columns whose outer product is the centred kernel matrix.
+        spectrum: `(tasks, k, 1)`, their squared lengths.
+        targets: `(tasks, n, heads)`, centred.
+        copies: `(tasks, n, 1)`, how often each item occurs. Copies are left out together.
+    """
+
+    axes: Tensor
+    spectrum: Tensor
+    targets: Tensor
+    copies: Tensor | float
+
+    @classmethod
+    def of(cls, design: Design, targets: Tensor, copies: Tensor | float = 1.0) -> Self:
+        """For a kernel matrix, or two equal factors of one."""
+        points = design[0] - design[0].mean(1, keepdim=True) if isinstance(design, tuple) else None
+        if points is not None and points.shape[1] > points.shape[2]:
+            spectrum, directions = torch.linalg.eigh(points.mT @ points)
+            axes = points @ directions
+        else:
+            matrix = design if points is None else points @ points.mT
+            assert isinstance(matrix, Tensor)
+            matrix = matrix - matrix.mean(1, keepdim=True)
+            spectrum, basis = torch.linalg.eigh(matrix - matrix.mean(2, keepdim=True))
+            axes = basis * spectrum.clamp_min(0).sqrt()[:, None]
+        centred = targets - targets.mean(1, keepdim=True)
+        return cls(axes, spectrum.clamp_min(0)[..., None], centred, copies)
+
+    @cached_property
+    def variance(self) -> Tensor:
+        """The mean of the centred kernel's diagonal; 1 where all items are alike."""
+        mean = self.spectrum.sum(1, keepdim=True) / self.targets.shape[1]
+        return torch.where(mean > 1e-12, mean, 1)
+
+    @cached_property
+    def _along_axes(self) -> Tensor:
+        return self.axes.mT @ self.targets
+
+    @cached_property
+    def _squares(self) -> Tensor:
+        return self.axes.square()
+
+    def residuals(self, noise: Tensor) -> Tensor:
+        """Of the fit to all items. Over the noise, they are the GP's dual weights."""
+        return self.targets - self.axes @ (self._along_axes / (self.spectrum + noise))
+
+    def held_out_residuals(self, noise: Tensor) -> Tensor:
+        """Each item's under the fit to the others: its own, over one less its leverage."""
+        leverage = self._squares @ (1 / (self.spectrum + noise)) + 1 / self.targets.shape[1]
+        return self.residuals(noise) / (1 - self.copies * leverage).clamp_min(1e-12)
+
+    def best_noise(self, shares: Sequence[float] = NOISE_SHARES) -> tuple[Tensor, Tensor]:
+        """The noise with the least held-out squared error, and that error."""
+
+        def error(noise: Tensor) -> Tensor:
+            return self.held_out_residuals(noise).square().sum((1, 2), keepdim=True)
+
+        return least([share * self.variance for share in shares], error)
+
+
+def least(options: Sequence[Tensor], error: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """Each task's option with the least error `(tasks, 1, 1)`, and that error."""
+    errors = torch.stack(list(map(error, options)))
+    # Among options that differ by rounding alone, the last wins whatever the order of the items.
+    near = errors <= errors.amin(0) * (1 + 1e-6)
+    best = near.cumsum(0).argmax(0, keepdim=True)
+    return torch.stack(list(options)).take_along_dim(best, 0)[0], errors.gather(0, best)[0]
+
+
+def held_out_error(matrix: Tensor, targets: Tensor, copies: Tensor | float = 1.0) -> Tensor:
+    """How well a kernel can do on these targets, at its best noise."""
+    return Smoother.of(matrix, targets, copies).best_noise()[1]
+
+
+def count_copies(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """How often each item occurs, `(tasks, n, 1)`, and a mask of all but one copy of each."""
+
+    def stamp(values: Tensor, phase: int) -> Tensor:
+        along = torch.arange(values.shape[2], dtype=torch.float64, device=values.device)
+        projected = values.double() @ (along + phase).cos()
+        projected = projected - projected.mean(1, keepdim=True)
+        return projected / projected.abs().amax(1, keepdim=True).clamp_min(1e-300)
+
+    stamps, order = (stamp(features, 0) + stamp(targets, 1) / 3).sort(dim=1, stable=True)
+    first, end = (torch.searchsorted(stamps, stamps + step) for step in (-1e-11, 1e-11))
+    repeated = first < torch.arange(stamps.shape[1], device=stamps.device)
+    back = order.argsort(1)
+    return (end - first).gather(1, back)[..., None].double(), repeated.gather(1, back)

@@ -1,0 +1,190 @@
+from dataclasses import dataclass
+
+import pytest
+import torch
+from sklearn.datasets import make_friedman1
+from sklearn.linear_model import Ridge
+
+from sdkt_adapters.dkt import DKT
+from sdkt_plugin import (
+    AdaptedRVM,
+    KernelMethod,
+    Protocol,
+    SdktError,
+    SharedRVM,
+    Support,
+    code_targets,
+    registry,
+)
+from sdkt_plugin.data.digits import Digits
+from sdkt_plugin.kernels import RBF, Cosine, Linear
+from sdkt_plugin.records.metrics import auroc
+from sdkt_plugin.strategies.adapted import strategies
+from sdkt_plugin.strategies.adapted.metric import fit_metric
+from sdkt_plugin.strategies.smoother import Smoother, count_copies
+from sdkt_plugin.testing import assert_conforms
+
+WIDTH = 40
+
+
+def blurred(ways, shots, tasks=8, seed=0):
+    """Classes that differ in a few quiet directions, under loud ones that mean nothing."""
+    random = torch.Generator().manual_seed(seed)
+    labels = (torch.arange(ways * shots) % ways).expand(tasks, -1)
+    loudness = torch.where(torch.arange(WIDTH) < 10, 1.0, 2.0)
+    noise = loudness * torch.randn(*labels.shape, WIDTH, generator=random)
+    return noise + 4 * torch.eye(WIDTH)[labels] + 3, labels
+
+
+def accuracy(head, x, y):
+    return float((head.predict(x).labels == y).double().mean())
+
+
+def kept_of_each_class(head, labels):
+    return (torch.nn.functional.one_hot(labels) * head.kept[..., :1]).sum(1)
+
+
+@pytest.mark.parametrize("ways", [2, 6])
+def test_one_image_a_class_does_as_well_as_the_linear_probe(ways):
+    (x, y), new = blurred(ways, 50), blurred(ways, 50, seed=1)
+    adapted, plain, probe = (
+        accuracy(each.fit(Cosine(WIDTH), x, y), *new)
+        for each in (
+            AdaptedRVM(max_vectors=ways),
+            SharedRVM(max_vectors=ways),
+            registry.strategies.load("logistic")(),
+        )
+    )
+    assert adapted > probe - 0.01
+    assert adapted > plain + 0.05
+
+
+@pytest.mark.parametrize(("ways", "shots"), [(2, 1), (5, 1), (2, 5), (5, 5)])
+def test_with_few_shots_it_is_no_worse_than_the_plain_kernel(ways, shots):
+    split = Digits(image_size=8).load("train")
+    tasks = split.with_items(split.items.flatten(1)).episodes(
+        Protocol(ways, shots, 20), 0, range(100)
+    )
+    adapted, plain = (
+        accuracy(
+            kind().fit(Cosine(64), tasks.support_x, tasks.support_y), tasks.query_x, tasks.query_y
+        )
+        for kind in (AdaptedRVM, SharedRVM)
+    )
+    assert adapted > plain - 0.005
+
+
+@pytest.mark.parametrize("kernel", [Cosine, RBF])
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [({}, 2), ({"max_vectors": 6}, 1), ({"max_vectors": 9}, 4), ({"price": 20}, 2)],
+)
+def test_every_class_keeps_an_image_and_the_budget_holds(kernel, settings, most):
+    x, y = blurred(6, 20)
+    counts = kept_of_each_class(AdaptedRVM(**settings).fit(kernel(WIDTH), x, y), y)
+    assert 1 <= counts.min() <= counts.max() <= most
+    assert counts.sum(1).max() <= settings.get("max_vectors", 12)
+
+
+def test_a_budget_below_the_classes_and_a_price_that_nothing_earns_still_hold():
+    x, y = blurred(6, 20)
+    assert AdaptedRVM(max_vectors=4).fit(Cosine(WIDTH), x, y).kept[..., 0].sum(1).max() == 4
+    assert not AdaptedRVM(price=1e9).fit(Cosine(WIDTH), x, y).kept.any()
+
+
+def test_no_mislabelled_image_and_no_second_copy_is_kept():
+    x, true = blurred(4, 30)
+    y = torch.where(torch.arange(120) < 12, (true + 1) % 4, true)
+    assert not AdaptedRVM().fit(Cosine(WIDTH), x, y).kept[:, :12].any()
+    copied = torch.cat([x, x[:, :1].expand(-1, 30, -1) - 9], 1)
+    labels = torch.cat([true, torch.full((8, 30), 4)], 1)
+    counts = kept_of_each_class(AdaptedRVM().fit(Cosine(WIDTH), copied, labels), labels)
+    assert counts[:, 4].tolist() == [1] * 8
+
+
+@pytest.mark.parametrize("ways", [2, 3, 6])
+def test_the_top_contribution_is_an_image_of_the_predicted_class(ways):
+    (x, y), (new, _) = blurred(ways, 30), blurred(ways, 30, seed=1)
+    head = AdaptedRVM().fit(Cosine(WIDTH), x, y)
+    predicted, explanation = head.predict(new).labels, head.explain(new)
+    top = explanation.contributions.take_along_dim(predicted[..., None, None], 3).argmax(2)[..., 0]
+    assert (y.gather(1, head.index.gather(1, top)) == predicted).double().mean() > 0.97
+
+
+def test_novelty_sees_a_direction_that_the_metric_drops():
+    (x, y), (new, _) = blurred(3, 50), blurred(3, 50, seed=1)
+    x[..., -1] = new[..., -1] = 0
+    head = AdaptedRVM(plain_share=0).fit(Linear(WIDTH), x, y)
+    strangers = new + 20 * torch.eye(WIDTH)[-1]
+    usual, strange = head.predict(new), head.predict(strangers)
+    torch.testing.assert_close(usual.scores, strange.scores)
+    assert auroc(usual.novelty, strange.novelty) > 0.99
+
+
+def test_it_finds_the_features_that_a_regression_depends_on():
+    x, y = (torch.tensor(part)[None] for part in make_friedman1(600, noise=1, random_state=0))
+    x, y = (x - 0.5) * 12**0.5, (y - y.mean()) / y.std()
+    heads = [
+        k(learn_noise=True).fit(RBF(10), x[:, :300], y[:, :300]) for k in (AdaptedRVM, SharedRVM)
+    ]
+    adapted, plain = ((h.predict(x).scores[..., 0] - y)[:, 300:].square().mean() for h in heads)
+    assert adapted < 0.7 * plain
+    reach = heads[0].kernel.projection[0].norm(dim=1)
+    assert reach[:2].min() > 2 * reach[5:].max()  # The last five features are noise.
+
+
+def test_the_metric_of_a_dot_product_kernel_is_ridge_regressions():
+    x, y = blurred(3, 20, tasks=1)
+    targets = code_targets(y, 3)
+    metric = fit_metric(Support(Linear(WIDTH).requires_grad_(False), x, targets, 3), 0.5, None)
+    ridge = Ridge(0.5 * float(x[0].double().var(0, correction=0).sum()))
+    expected = torch.from_numpy(ridge.fit(x[0].double(), targets[0]).coef_.T)
+    found = metric.kernel.projection[0]
+    torch.testing.assert_close(found / found.norm(), expected / expected.norm())
+
+
+@pytest.mark.parametrize("width", [3, 30])
+def test_leaving_an_item_out_leaves_its_copies_out(width):
+    random = torch.Generator().manual_seed(0)
+    source = torch.tensor([0, 0, 0, 1, 2, 3, 4, 5, 6, 6])
+    x, y = (torch.randn(7, size, generator=random).double()[source] for size in (width, 2))
+    copies, repeated = count_copies(x[None], y[None])
+    assert (copies.flatten().tolist(), int(repeated.sum())) == ([3] * 3 + [1] * 5 + [2] * 2, 3)
+    smoother = Smoother.of((x[None], x[None]), y[None], copies)
+    found = y - smoother.held_out_residuals(torch.tensor([[[0.7]]]).double())[0]
+    for item in range(10):
+        others = source != source[item]
+        expected = Ridge(0.7).fit(x[others], y[others]).predict(x[item][None])[0]
+        assert found[item].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_stored_values_count_every_real_number_that_a_prediction_needs():
+    x, y = blurred(3, 20, tasks=1)
+    head = AdaptedRVM().fit(Cosine(WIDTH), x, y)
+    kernel, uncertainty = head.kernel, head.uncertainty
+    held = [head.vectors, head.weights, head.intercept, head.mean_similarity]
+    held += [head.centres, head.spread, kernel.projection, kernel.shares, kernel.plain.origin]
+    held += [uncertainty.base, uncertainty.form, uncertainty.offset]
+    assert head.stored_values.tolist() == [sum(tensor.numel() for tensor in held)]
+
+
+def test_a_design_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(strategies, "_MAX_ENTRIES", 100)
+    with pytest.raises(SdktError, match="60 items against 24 candidates"):
+        AdaptedRVM().fit(Cosine(WIDTH), *blurred(3, 20))
+
+
+class AdaptedDKT(KernelMethod):
+    @dataclass(frozen=True)
+    class Settings(AdaptedRVM.Settings):
+        kernel: str = "bn-cosine"
+
+    Strategy = AdaptedRVM
+    noise = 0.1
+    loss = DKT.loss
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["bn-cosine", "rbf"])
+def test_a_kernel_method_that_adapts_with_it_keeps_every_rule(kernel):
+    assert_conforms(AdaptedDKT, kernel=kernel)
