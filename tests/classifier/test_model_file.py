@@ -108,7 +108,7 @@ def test_without_thumbnails_it_holds_no_picture_and_no_path(fit, sdkt, labelled,
     assert Path("r.html").read_text().count("url(data:image/") == 1
 
 
-@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("version", [1, *(pytest.param(v, marks=pytest.mark.slow) for v in (2, 3))])
 def test_a_file_of_each_format_still_predicts_what_it_did(version, new_images):
     expected = json.loads((FIXTURES / f"model-v{version}.json").read_text())
     classifier = load_classifier(FIXTURES / f"model-v{version}.sdkt")
