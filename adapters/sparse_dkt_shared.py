@@ -17,6 +17,8 @@ class SharedSparseDKT(SparseDKT):
 
     Strategy = SharedRVM
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "sinusoid": SparseDKT.defaults["sinusoid"]
+        "sinusoid": SparseDKT.defaults["sinusoid"],
+        # The paper's count for miniImageNet.
+        **{preset: {"max_vectors": 14} for preset in ("cpu", "gpu")},
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
