@@ -36,7 +36,11 @@ class FeatureTransfer(FeatureMethod):
     training_settings = frozenset({"logit_scale"})
     search_space: ClassVar[Mapping[str, Any]] = {"ridge": {"loguniform": [0.003, 3.0]}}
     tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"ridge": (0.1, 0.01, 0.03, 0.3, 1.0, 3.0)}
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"sinusoid": {"lr": 1e-2}}
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "sinusoid": {"lr": 1e-2},
+        # The presets' first stage is all of its training.
+        **{preset: {"steps": 0} for preset in ("cpu", "gpu")},
+    }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)

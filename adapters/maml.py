@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -106,7 +107,7 @@ class MAML(Method):
 
         def network(query: Tensor) -> Tensor:
             with evaluating(self):
-                return self._predict(weights, statistics, ways, query)
+                return self.with_mirror(partial(self._predict, weights, statistics, ways), query)
 
         return FineTunedHead(network, noise, (weights, statistics))
 

@@ -1,11 +1,13 @@
 """Prototypical networks (Snell et al., 2017)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from sdkt_plugin import Episode, FeatureMethod, Head, Prediction, class_means
+from sdkt_plugin import Episode, FeatureMethod, Head, PositiveFloat, Prediction, class_means
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,22 @@ class PrototypeHead(Head):
 class ProtoNet(FeatureMethod):
     """A query belongs to the class whose mean feature vector is nearest."""
 
+    @dataclass(frozen=True)
+    class Settings(FeatureMethod.Settings):
+        logit_scale: PositiveFloat = 1.0
+        """The factor on the scores in training. Too low a one collapses the features."""
+
+    training_settings = frozenset({"logit_scale"})
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        preset: {"logit_scale": 16.0} for preset in ("cpu", "gpu")
+    }
+
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         return PrototypeHead(class_means(features, targets))
 
     def loss(self, episode: Episode) -> Tensor:
         support, query = episode.split(self.embed(episode.x))
         head = PrototypeHead(class_means(support, episode.support_y, episode.ways))
-        return cross_entropy(head.score(query).scores.mT, episode.query_y)
+        return cross_entropy(
+            self.settings.logit_scale * head.score(query).scores.mT, episode.query_y
+        )

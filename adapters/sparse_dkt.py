@@ -43,6 +43,7 @@ class SparseDKT(KernelMethod):
     training_settings = frozenset(TrainingSettings.__annotations__)
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         **dict.fromkeys(("cub", "miniimagenet", "cifar-fs"), _PHOTOGRAPHS),
+        **{name: {"learn_noise": False, "noise": 0.3, "price": 1.0} for name in ("cpu", "gpu")},
         "sinusoid": {"kernel": "rbf", "learn_noise": True},
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {

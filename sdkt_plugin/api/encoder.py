@@ -1,5 +1,7 @@
 """From inputs to features: what every method has, and all that a classifier of images needs."""
 
+from collections.abc import Callable
+
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
@@ -20,9 +22,11 @@ class Encoder(nn.Module):
 
     Attributes:
         mixed_precision: whether the backbone runs in bfloat16.
+        mirrored: whether `encode` averages an image's features with its mirror image's.
     """
 
     mixed_precision = False
+    mirrored = False
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
@@ -46,8 +50,16 @@ class Encoder(nn.Module):
         values = batch_values(x.device, 2**16, 2**24, _BYTES_AN_INPUT_VALUE)
         chunk = max(values // x.shape[2:].numel(), _MIN_CHUNK_ITEMS)
         with evaluating(self):
-            features = torch.cat([self.embed(part) for part in items.split(chunk, dim=1)], dim=1)
+            features = torch.cat(
+                [self.with_mirror(self.embed, part) for part in items.split(chunk, dim=1)], dim=1
+            )
         return features[0].unflatten(0, x.shape[:2])
+
+    def with_mirror(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`function(x)`; if `mirrored`, the mean of that and of the same for the mirror images."""
+        if not (self.mirrored and x.ndim == 5):
+            return function(x)
+        return (function(x) + function(x.flip(-1))) / 2
 
     def feature_kernel(self) -> Kernel:
         """The attribute `kernel` if there is one, and else `cosine`."""

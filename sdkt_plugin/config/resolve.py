@@ -209,6 +209,8 @@ def _check(config: RunConfig, regression: bool, parts: Sequence[Scope]) -> None:
     if isinstance(config.settings.get("kernel"), str):
         registry.kernels.load(config.settings["kernel"])
     check_device_name(config.device)
+    if config.mirror and is_pretrained(config.backbone) and config.finetune != "full":
+        raise SdktError("a frozen encoder's features are cached unmirrored; leave mirror out")
     for part in parts:
         if regression and not part.kind.regression:
             raise SdktError(
@@ -237,7 +239,7 @@ def _dataset_name(source: Any) -> str:
 
 def _pretrained_defaults(finetune: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """A pretrained backbone has its own input size, and needs little training or none."""
-    own: dict[str, Any] = {"image_size": None, STAGES: []}
+    own: dict[str, Any] = {"image_size": None, STAGES: [], "mirror": False}
     if "kernel" not in defaults:
         own["kernel"] = "cosine"  # Batch norm would need training to find its statistics.
     if finetune == "frozen":

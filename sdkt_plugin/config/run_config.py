@@ -73,6 +73,7 @@ class RunConfig:
 
     train_stages: list[dict[str, Any]] = field(default_factory=list)
     init_run: str | None = None
+    mirror: bool = False
 
     def stages(self) -> list[Stage]:
         """The stages that have any steps, with this config's keys in the fields that they leave."""
@@ -94,7 +95,7 @@ class RunConfig:
 
 TEST_TIME_KEYS = frozenset(
     {"strategy", "dataset", "data_root", "skip_unreadable", "ways", "shots", "queries", "episodes"}
-    | {"probabilities", "tune", "val_episodes", "seed", "device", "precision"}
+    | {"probabilities", "tune", "val_episodes", "seed", "device", "precision", "mirror"}
 )
 """The keys of the run config that a trained run can be tested with other values of."""
 

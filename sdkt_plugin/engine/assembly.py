@@ -68,6 +68,7 @@ def as_tested(method: Method, config: RunConfig) -> Method:
     """A trained method with the config's test-time settings, or under its strategy."""
     method = method.with_settings(**config.settings)
     method.mixed_precision = uses_bfloat16(config.precision, next(method.parameters()).device)
-    if config.strategy is None:
-        return method
-    return method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))
+    if config.strategy is not None:
+        method = method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))
+    method.mirrored = config.mirror
+    return method

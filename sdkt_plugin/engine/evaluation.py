@@ -49,7 +49,7 @@ class Tester:
     def __init__(self, run: Run, splits: Splits, config: RunConfig, warm: bool = False) -> None:
         self.run, self.splits, self.config, self.warm = run, splits, config, warm
         self.device = next(run.method.parameters()).device
-        self._evaluators: dict[tuple[str, str], Evaluator] = {}
+        self._evaluators: dict[tuple[str, str, bool], Evaluator] = {}
 
     @classmethod
     def open(
@@ -137,7 +137,7 @@ class Tester:
     def evaluator(self, split: SplitName, config: RunConfig) -> Iterator[Evaluator]:
         with self.splits.fed(split) as inputs:
             new = Evaluator(inputs, self.device, self.warm)
-            yield self._evaluators.setdefault((split, config.precision), new)
+            yield self._evaluators.setdefault((split, config.precision, config.mirror), new)
 
     def _draw(self, result: Result, split: SplitName) -> None:
         path = self.run.folder.figure_path(result)

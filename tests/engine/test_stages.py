@@ -5,10 +5,11 @@ import torch
 from torch import nn
 
 from sdkt_adapters.protonet import ProtoNet
-from sdkt_plugin import SdktError, Stage, configure, evaluate, load_run, registry, run
+from sdkt_plugin import Protocol, SdktError, Stage, configure, evaluate, load_run, registry, run
 from sdkt_plugin.backbones.conv4 import Conv4, PooledConv4
 from sdkt_plugin.config.resolve import configure_each, reconfigure
 from sdkt_plugin.data.digits import Digits
+from sdkt_plugin.engine.assembly import as_tested
 from sdkt_plugin.engine.experiment import Experiment
 from sdkt_plugin.engine.trainer import Trainer
 from sdkt_plugin.records.run_folder import RunFolder
@@ -217,3 +218,16 @@ def test_init_takes_the_trained_kernel_too_and_refuses_images_that_do_not_fit(tr
     )
     with pytest.raises(SdktError, match=r"made for inputs of \(1, 16, 16\)"):
         Experiment(configure(init_run=trained_run, image_size=32))
+
+
+@pytest.mark.parametrize(
+    ("method", "strategy"), [("dkt", None), ("protonet", "gp"), ("maml", None)]
+)
+def test_with_mirror_a_query_and_its_mirror_image_get_one_answer(method, strategy):
+    tasks, gaps = Digits().load("val").episodes(Protocol(2, 3, 2), 0, [0]), []
+    for mirror in (False, True):
+        config = configure(method=method, strategy=strategy, mirror=mirror, ways=2, steps=0)
+        head = as_tested(Experiment(config).method, config).adapt(tasks.support_x, tasks.support_y)
+        one, other = (head.predict(x).scores for x in (tasks.query_x, tasks.query_x.flip(-1)))
+        gaps.append(float((one - other).abs().max()))
+    assert gaps[1] < 1e-3 * gaps[0]

@@ -37,7 +37,7 @@ def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     full = [replace(_PRETRAIN, steps=30_000, augment=True, val_every=5000), Stage(warm_up=20)]
     both = {"backbone": "conv4-pooled", "precision": "auto", "tune": True, "val_episodes": 300}
     # Episodes at the usual step size undo a part of what the first stage has learned.
-    both |= {"lr": 2e-4, "kernel": "bn-rbf"}
+    both |= {"lr": 2e-4, "kernel": "bn-rbf", "mirror": True}
     return {
         "cpu": both | {"train_stages": small, "steps": 300, "val_every": 300},
         "gpu": both | {"train_stages": full, "steps": 10_000, "val_every": 1000},
