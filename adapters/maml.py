@@ -33,6 +33,8 @@ from sdkt_plugin import (
 
 Weights = dict[str, Tensor]
 
+_PHOTOGRAPHS = {"inner_lr": 0.1, "train_shots": 5, "train_queries": 10}
+
 
 @dataclass(frozen=True)
 class FineTunedHead(Head):
@@ -65,8 +67,8 @@ class MAML(Method):
         "*": {"val_episodes": 20, "lr": 1e-3},
         "digits": {"inner_lr": 0.1, "train_shots": 5},
         "omniglot": {"inner_lr": 0.1, "train_shots": 2, "train_queries": 5},
-        "cpu": {"episodes": 20, "val_episodes": 2, "train_shots": 5, "train_queries": 10},
-        "gpu": {"val_episodes": 20},
+        "cpu": _PHOTOGRAPHS | {"episodes": 20, "val_episodes": 2},
+        "gpu": _PHOTOGRAPHS | {"val_episodes": 20},
         "sinusoid": {"lr": 3e-3, "second_order": True, "tasks_per_step": 4},
     }
     exemptions: ClassVar[Mapping[str, str]] = {

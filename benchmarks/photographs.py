@@ -28,7 +28,11 @@ from sdkt_plugin.studies import reproduction
 STORE = Path(__file__).parent / "results" / "miniimagenet"
 BUDGETS = (2, 4, 7, 14)
 BEFORE = "pretrain"
-ENCODERS = (BEFORE, "sparse-dkt-shared", "dkt")
+OURS = "sparse-dkt-shared"
+ENCODERS = (BEFORE, OURS)
+UNMIRRORED = ("feature-transfer", "dkt", OURS)
+# The first stage's weights. Episodes only give the batch norms their statistics, as they do after it.
+UNTRAINED = {"steps": 60, "lr": 1e-12, "kernel_lr": 0.0}
 # Its smallest class has 56 images. Accuracy needs no temperature, and so no validation classes.
 BIRDS = {"ways": 2, "shots": 50, "queries": 6, "tune": False, "probabilities": "sigmoid"}
 
@@ -58,7 +62,7 @@ def measure_budgets(result: Result, encoder: str) -> None:
     if all(map(Path.exists, paths.values())):
         return
     if encoder == BEFORE:
-        config = configure(result.config, steps=0, episodes=1, tune=False, val_episodes=1)
+        config = configure(result.config, **UNTRAINED, episodes=1, tune=False, val_episodes=1)
         result = replace(result, run_dir=run(config, Path(result.run_dir).parent).run_dir)
     usual = {key: result.config[key] for key in ("episodes", "val_episodes")}
     tester = Tester.open(result.run_dir, usual)
@@ -73,10 +77,13 @@ def measure(runs: Path, birds: Path) -> None:
         if not (STORE / "birds" / name).exists():
             tester = Tester.open(result.run_dir, BIRDS | result.tuned, WholeFolder(birds))
             store(tester.test(), STORE / "birds" / name)
-        if result.method in ENCODERS:
-            measure_budgets(result, result.method)
-        if result.method == "sparse-dkt-shared":
-            measure_budgets(result, BEFORE)
+        if result.method in UNMIRRORED and not (STORE / "unmirrored" / name).exists():
+            store(
+                Tester.open(result.run_dir, {"mirror": False}).test(), STORE / "unmirrored" / name
+            )
+        if result.method == OURS:
+            for encoder in ENCODERS:
+                measure_budgets(result, encoder)
 
 
 def episodes(results: Sequence[Result]) -> torch.Tensor:
@@ -93,6 +100,18 @@ def tables() -> None:
 
     rows = reproduction.summarise("miniimagenet", in_order(stored("table")))
     print_table(f"Table 2, seeds: {[row.seeds for row in rows]}", *reproduction.table(rows))
+
+    cells = [[m, with_interval(episodes(stored("unmirrored", m)))] for m in UNMIRRORED]
+    print_table("With mirror=false", ["method", "accuracy %"], cells)
+    cells = [
+        [
+            str(r.seed),
+            percent(r.accuracy, r.accuracy_ci95),
+            f"{(r.train_seconds + r.test_seconds) / 60:.0f}",
+        ]
+        for r in stored("table", OURS)
+    ]
+    print_table(OURS, ["seed", "accuracy %", "minutes"], cells)
 
     found = {e: [stored("budgets", f"{e}-{n}") for n in BUDGETS] for e in ENCODERS}
     cells = [[name, *(with_interval(episodes(r)) for r in each)] for name, each in found.items()]
