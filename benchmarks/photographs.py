@@ -31,7 +31,7 @@ BEFORE = "pretrain"
 OURS = "sparse-dkt-shared"
 ENCODERS = (BEFORE, OURS)
 UNMIRRORED = ("feature-transfer", "dkt", OURS)
-# The first stage's weights. Episodes only give the batch norms their statistics, as they do after it.
+# The first stage's weights. Episodes only give the batch norms their statistics.
 UNTRAINED = {"steps": 60, "lr": 1e-12, "kernel_lr": 0.0}
 # Its smallest class has 56 images. Accuracy needs no temperature, and so no validation classes.
 BIRDS = {"ways": 2, "shots": 50, "queries": 6, "tune": False, "probabilities": "sigmoid"}
