@@ -26,7 +26,7 @@ DEFAULT_ENCODER = "hf:facebook/dinov2-small+patches"
 
 _BATCH = 32
 # The rest of a run's config is about its training, and names its author's folders.
-_CONFIG_KEYS = ("method", "settings", "backbone", "finetune")
+_CONFIG_KEYS = ("method", "settings", "backbone", "finetune", "mirror")
 
 
 class ImageEncoder:
@@ -38,7 +38,7 @@ class ImageEncoder:
 
     def __init__(self, network: Encoder, recipe: dict[str, Any], device: str = "auto") -> None:
         self.network, self.recipe, self.device = network.eval(), recipe, resolve_device(device)
-        backbone = network.backbone
+        backbone, network.mirrored = network.backbone, recipe.get("mirror", False)
         if len(backbone.input_shape) != 3:
             raise SdktError("that run was not trained on images; give one that was, or timm:NAME")
         self._side = backbone.input_shape[-1]

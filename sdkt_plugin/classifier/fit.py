@@ -148,12 +148,13 @@ def _check(settings: dict[str, Any]) -> tuple[_Settings, dict[str, Any]]:
 def _apart_from_its_images(head: Head) -> tuple[Head, list[int]]:
     """The head with its vectors numbered among the kept images, and where those are among all."""
     if isinstance(head, KernelHead):
-        if (head.index < 0).any():
+        if (head.index < 0).all():
             raise SdktError(
                 "no image helps to tell the classes apart, so none was kept; check the labels, "
                 "lower the price, or try another encoder"
             )
-        positions, numbers = head.index.unique(return_inverse=True)
+        positions = head.index[head.index >= 0].unique()
+        numbers = torch.searchsorted(positions, head.index).masked_fill(head.index < 0, -1)
         return replace(head, index=numbers, kept=None, warm_start=None), positions.tolist()
     kept = [] if head.kept is None else head.kept[0].any(1).nonzero()[:, 0].tolist()
     return replace(head, kept=None), kept

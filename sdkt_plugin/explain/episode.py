@@ -14,6 +14,7 @@ from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
+from sdkt_plugin.engine.assembly import as_tested
 from sdkt_plugin.explain.contenders import Contender, choose_contenders
 from sdkt_plugin.explain.faithfulness import Faithfulness, measure_faithfulness
 from sdkt_plugin.explain.report import Doubt, Panel, Report
@@ -56,7 +57,9 @@ def explain_episode(
         classes=classes,
         support=support,
         panels=panels,
-        doubts=_doubts(tester.run.method, episode.to(tester.device), classes, support)
+        doubts=_doubts(
+            as_tested(tester.run.method, config), episode.to(tester.device), classes, support
+        )
         if config.shots > 1
         else None,
     )

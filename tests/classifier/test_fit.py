@@ -223,3 +223,11 @@ def test_fit_logs_its_cross_validation_and_names_no_image(
     assert run.data.metrics["gp_accuracy"] == printed["gp"]["accuracy"]
     assert run.data.metrics["support_vectors"] == len(printed["kept"])
     assert ".png" not in str(run.to_dictionary())
+
+
+def test_a_head_that_stops_short_of_its_budget_is_a_model(fit, sdkt, write_digits):
+    folder = write_digits(Path("copied"), seven=3, eight=3)
+    for name in ("seven", "eight"):
+        shutil.copy(folder / name / "000.png", folder / name / "copy.png")
+    assert 2 <= len(fit(folder, "--strategy", "sgpr", "--json").json["kept"]) <= 6
+    assert len(sdkt("predict", "model", folder, "--json").json["predictions"]) == 8

@@ -1,4 +1,6 @@
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from sdkt_plugin import (
     registry,
 )
 from sdkt_plugin.data.digits import Digits
+from sdkt_plugin.fitting.heads import fit_balanced, strategy_for
 from sdkt_plugin.kernels import RBF, Cosine, Linear
 from sdkt_plugin.records.metrics import auroc
 from sdkt_plugin.strategies.adapted import strategies
@@ -92,13 +95,14 @@ def test_a_budget_below_the_classes_and_a_price_that_nothing_earns_still_hold():
     assert not AdaptedRVM(price=1e9).fit(Cosine(WIDTH), x, y).kept.any()
 
 
-def test_no_mislabelled_image_and_no_second_copy_is_kept():
+@pytest.mark.parametrize("kernel", [Cosine, RBF])
+def test_no_mislabelled_image_and_no_second_copy_is_kept(kernel):
     x, true = blurred(4, 30)
     y = torch.where(torch.arange(120) < 12, (true + 1) % 4, true)
-    assert not AdaptedRVM().fit(Cosine(WIDTH), x, y).kept[:, :12].any()
+    assert not AdaptedRVM().fit(kernel(WIDTH), x, y).kept[:, :12].any()
     copied = torch.cat([x, x[:, :1].expand(-1, 30, -1) - 9], 1)
     labels = torch.cat([true, torch.full((8, 30), 4)], 1)
-    counts = kept_of_each_class(AdaptedRVM().fit(Cosine(WIDTH), copied, labels), labels)
+    counts = kept_of_each_class(AdaptedRVM().fit(kernel(WIDTH), copied, labels), labels)
     assert counts[:, 4].tolist() == [1] * 8
 
 
@@ -109,6 +113,32 @@ def test_the_top_contribution_is_an_image_of_the_predicted_class(ways):
     predicted, explanation = head.predict(new).labels, head.explain(new)
     top = explanation.contributions.take_along_dim(predicted[..., None, None], 3).argmax(2)[..., 0]
     assert (y.gather(1, head.index.gather(1, top)) == predicted).double().mean() > 0.97
+
+
+@pytest.mark.parametrize("rare", [1, 5])
+def test_a_rare_class_is_recognised_as_well_as_under_the_plain_kernel(rare):
+    (x, y), (new, new_y) = blurred(2, 200), blurred(2, 100, seed=1)
+    used = (y[0] == 0) | (torch.arange(400) < 2 * rare)
+
+    def balanced_accuracy(name):
+        fit = partial(fit_balanced, strategy_for(name, 2, {}), Cosine(WIDTH))
+        return fmean(accuracy(fit(task[used], y[0, used]), new[:1], new_y[:1]) for task in x)
+
+    assert balanced_accuracy("rvm-adapted") > balanced_accuracy("rvm-shared") - 0.01
+
+
+def test_a_generous_budget_is_not_spent():
+    head = AdaptedRVM(max_vectors=60).fit(Cosine(WIDTH), *blurred(3, 40))
+    assert head.index.shape[1] < 25
+
+
+def test_a_linear_target_stays_linear():
+    x = torch.randn(8, 400, 10, generator=torch.Generator().manual_seed(0))
+    y = 2 * x[..., :1] + x[..., 1:2]
+    head = AdaptedRVM(learn_noise=True).fit(
+        Linear(10), x[:, :200], y[:, :200] + 0.1 * x[:, 200:, 5:6]
+    )
+    assert (head.predict(x[:, 200:]).scores - y[:, 200:]).square().mean() < 0.02
 
 
 def test_novelty_sees_a_direction_that_the_metric_drops():

@@ -4,14 +4,15 @@ The metric is the pilot's average gradient outer product (Radhakrishnan et al., 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sdkt_plugin.api.episode import class_means, class_scores
-from sdkt_plugin.api.shortlist import shortlist
+from sdkt_plugin.api.episode import class_means
+from sdkt_plugin.api.shortlist import labels_of, shortlist
 from sdkt_plugin.api.strategy import Support
-from sdkt_plugin.kernels import Linear, kernel_diagonal, kernel_matrix, points_of, squared_distances
+from sdkt_plugin.kernels import Linear, kernel_matrix, points_of, squared_distances
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.strategies.adapted.kernel import AdaptedKernel
 from sdkt_plugin.strategies.smoother import (
@@ -26,7 +27,7 @@ from sdkt_plugin.strategies.smoother import (
 # With fewer items than features, the others all but determine a centred item, and leaving it out
 # favours no noise at all.
 _LEAST_NOISE = 0.3
-# From this many items of a class on, its rows lie nearer their held-out places than their own.
+# With more shots than this, rows lie nearer their held-out places than their own.
 _HALF_HELD_OUT = 10
 _SHARPNESSES = (256.0, 64.0, 16.0, 4.0, 1.0, 0.25, 0.06)
 _LEAST_RANK = 4
@@ -40,15 +41,16 @@ class Metric:
         points: `(tasks, n, d)`, the items as the plain kernel sees them.
         places: `(tasks, n, rank)`, where each would lie in the metric if it were a query. The
             metric has seen its label, so its own projection lies too near its class.
-        merit: `(tasks, n)`, from -4 to 0. Highest are the items that the others put in their own
-            class, and among those the most typical.
-        repeated: `(tasks, n)`, true for all but one of an item's copies, whose merit is the least.
+        merit: `(tasks, n)`, from -4 to 0: highest for typical items, and lower for these two kinds.
+        doubted: `(tasks, n)`, true for an item that the others put in another class.
+        repeated: `(tasks, n)`, true for all but one of an item's copies.
     """
 
     kernel: AdaptedKernel
     points: Tensor
     places: Tensor
     merit: Tensor
+    doubted: Tensor
     repeated: Tensor
 
 
@@ -56,73 +58,104 @@ def fit_metric(support: Support, noise: float | None, plain_share: float | None)
     """`noise` is the pilot's, as a multiple of the points' variance. None chooses either."""
     points = points_of(support.kernel, support.features)
     copies, repeated = count_copies(support.features, support.targets)
-    distinct = 1 / copies
-    if plain_share is None:
-        share = (support.ways or 1) / distinct.sum(1, keepdim=True)
-    else:
-        share = torch.full_like(distinct[:, :1], plain_share)
-
-    doubted = torch.zeros_like(repeated)
+    shots = (1 / copies).sum(1, keepdim=True) / (support.ways or 1)
     if isinstance(support.kernel, Linear):
-        pilot = Smoother.of((points, points), support.targets, copies)
-        projection, held_out = _ridge(pilot, points, noise)
-        own, others = points @ projection, _class_totals(distinct, support) - 1
-        moved = others.square() / (others.square() + _HALF_HELD_OUT**2)
-        places = own.lerp(held_out + own.mean(1, keepdim=True), moved)
-        length, size = _variance(own).sqrt(), pilot.variance
-        projection, places = projection / length, places / length
-        if support.ways:
-            scores = class_scores(held_out + support.targets.mean(1, keepdim=True), support.ways)
-            doubted = scores.argmax(2) != support.labels
+        pilot = _linear_pilot(support, points, copies, shots, noise)
     else:
-        projection, no_better = _by_gradients(support, points, noise)
-        places = points @ projection
-        size = kernel_diagonal(support.kernel, points).mean(1)[:, None, None].clamp_min(1e-12)
-        share = share.masked_fill(no_better, 1) if plain_share is None else share
+        pilot = _rbf_pilot(support, points, noise)
+    share = torch.where(pilot.helps, (1 / shots).clamp_max(1), 1)
+    if plain_share is not None:
+        share = torch.full_like(share, plain_share)
+    shares = torch.cat([1 - share, share / pilot.plain_variance], 2)
+    kernel = AdaptedKernel(support.kernel, pilot.projection, shares)
+    merit = -(_oddness(support, points) + pilot.doubted + 2 * repeated)
+    return Metric(kernel, points, pilot.places, merit, pilot.doubted, repeated)
 
-    share = share.clamp_max(1)
-    kernel = AdaptedKernel(support.kernel, projection, torch.cat([1 - share, share / size], 2))
-    merit = -(_oddness(support, points) + doubted + 2 * repeated)
-    return Metric(kernel, points, places, merit, repeated)
+
+class _Pilot(NamedTuple):
+    projection: Tensor
+    places: Tensor
+    doubted: Tensor
+    plain_variance: Tensor
+    helps: Tensor
 
 
-def _ridge(pilot: Smoother, points: Tensor, noise: float | None) -> tuple[Tensor, Tensor]:
-    """A linear pilot's weights, which are its gradient, and its centred held-out predictions."""
+def _linear_pilot(
+    support: Support, points: Tensor, copies: Tensor, shots: Tensor, noise: float | None
+) -> _Pilot:
+    """Ridge regression, whose gradient is its weights."""
+    ridge = Smoother.of((points, points), support.targets, copies)
     floor = _LEAST_NOISE * min(points.shape[2] / points.shape[1], 1)
-    chosen, _ = pilot.best_noise([noise] if noise else [s for s in NOISE_SHARES if s >= floor])
-    weights = points.mT @ pilot.residuals(chosen) / chosen
-    return weights, pilot.targets - pilot.held_out_residuals(chosen)
+    chosen, _ = ridge.best_noise([noise] if noise else [s for s in NOISE_SHARES if s >= floor])
+    weights = points.mT @ ridge.residuals(chosen) / chosen
+    own, missed = points @ weights, ridge.held_out_residuals(chosen)
+    # All classes move alike, or the rare ones would seem the surest. A sole image stays.
+    moved = (shots - 1).square() / ((shots - 1).square() + _HALF_HELD_OUT**2)
+    moved = moved * (_class_totals(1 / copies, support) > 1.5)
+    places = own.lerp(ridge.targets - missed + own.mean(1, keepdim=True), moved)
+    if support.ways:
+        scale = _variance(own).rsqrt()
+    else:
+        sample = shortlist(support.features, support.targets, None, SAMPLE_SIZE)
+        scale = _best_scale(take_rows(places, sample), take_rows(support.targets, sample), True)[0]
+    doubted, always = _mistaken(support.targets, missed, support.ways), shots.new_ones(1).bool()
+    return _Pilot(weights * scale, places * scale, doubted, ridge.variance, always)
 
 
-def _by_gradients(support: Support, points: Tensor, noise: float | None) -> tuple[Tensor, Tensor]:
-    """The projection from a GP with an RBF kernel, and where the plain kernel does as well."""
-    sample = shortlist(support.features, support.targets, support.ways, SAMPLE_SIZE)
-    points, targets = take_rows(points, sample), take_rows(support.targets, sample)
-    copies, _ = count_copies(points, targets)
+def _rbf_pilot(support: Support, points: Tensor, noise: float | None) -> _Pilot:
+    """A GP with an RBF kernel on a sample, and the strongest directions of its gradients."""
+    ways, sample = (
+        support.ways,
+        shortlist(support.features, support.targets, support.ways, SAMPLE_SIZE),
+    )
+    some, targets = take_rows(points, sample), take_rows(support.targets, sample)
+    copies, centred = count_copies(some, targets)[0], some - some.mean(1, keepdim=True)
+    scaled = centred * _best_scale(centred, targets, bool(ways))[0]
+    matrix = squared_distances(scaled, scaled).neg().exp()
+    gp = Smoother.of(matrix, targets, copies)
+    chosen, _ = gp.best_noise([noise] if noise else NOISE_SHARES)
+    projection = _gradient_directions(centred, matrix, gp.residuals(chosen))
+    scale, error = _best_scale(centred @ projection, targets, bool(ways))
+    plain = kernel_matrix(support.kernel, some)
+    mistaken = _mistaken(targets, gp.held_out_residuals(chosen), ways)
+    return _Pilot(
+        projection * scale,
+        points @ projection * scale,
+        torch.zeros_like(support.labels).bool().scatter_(1, sample, mistaken),
+        plain.diagonal(dim1=1, dim2=2).mean(1)[:, None, None].clamp_min(1e-12),
+        error < held_out_error(plain, targets, copies),
+    )
 
-    def sharpest(places: Tensor) -> tuple[Tensor, Tensor]:
-        distances, variance = squared_distances(places, places), _variance(places)
-        # An image or two must reach across their whole class.
-        options = [s / variance for s in _SHARPNESSES if s <= 1 or not support.ways]
-        return least(options, lambda s: held_out_error((-s * distances).exp(), targets, copies))
 
-    centred = points - points.mean(1, keepdim=True)
-    matrix = (-sharpest(centred)[0] * squared_distances(centred, centred)).exp()
-    pilot = Smoother.of(matrix, targets, copies)
-    duals = pilot.residuals(pilot.best_noise([noise] if noise else NOISE_SHARES)[0])
+def _gradient_directions(points: Tensor, matrix: Tensor, duals: Tensor) -> Tensor:
+    """A low-rank root, of norm 1, of an RBF model's gradient outer products at its own points."""
     # Head c's gradient at item i is the sum over j of duals[j, c] * matrix[i, j] * (x[j] - x[i]).
     fitted = matrix @ duals
     crossed = matrix * (fitted @ duals.mT)
     pairs = (duals @ duals.mT) * (matrix @ matrix) - crossed - crossed.mT
     pairs.diagonal(dim1=1, dim2=2).add_(fitted.square().sum(2))
-    energies, directions = torch.linalg.eigh(centred.mT @ pairs @ centred)
-    rank = max(targets.shape[2], _LEAST_RANK)
-    projection = directions[..., -rank:] * energies[:, None, -rank:].clamp_min(0).sqrt()
-    projection = projection / projection.norm(dim=(1, 2), keepdim=True).clamp_min(1e-300)
+    energies, directions = torch.linalg.eigh(points.mT @ pairs @ points)
+    rank = max(duals.shape[2], _LEAST_RANK)
+    root = directions[..., -rank:] * energies[:, None, -rank:].clamp_min(0).sqrt()
+    return root / root.norm(dim=(1, 2), keepdim=True).clamp_min(1e-300)
 
-    sharpness, error = sharpest(centred @ projection)
-    plain_error = held_out_error(kernel_matrix(support.kernel, points), targets, copies)
-    return projection * sharpness.sqrt(), plain_error <= error
+
+def _best_scale(places: Tensor, targets: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
+    """The factor on `places` that gives an RBF kernel the least held-out error, and that error.
+
+    It must be `wide` if an image or two are to reach across their class. So must one on held-out
+    places, whose fine structure betrays each item's own target.
+    """
+    distances, variance = squared_distances(places, places), _variance(places)
+    copies, _ = count_copies(places, targets)
+    options = [s / variance for s in _SHARPNESSES if s <= 1 or not wide]
+    best, error = least(options, lambda s: held_out_error((-s * distances).exp(), targets, copies))
+    return best.sqrt(), error
+
+
+def _mistaken(targets: Tensor, residuals: Tensor, ways: int | None) -> Tensor:
+    """Where predictions with these residuals name another class; nowhere in regression."""
+    return labels_of(targets - residuals, ways) != labels_of(targets, ways)
 
 
 def _oddness(support: Support, points: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ from sdkt_plugin.strategies.sgpr import SGPR
 from sdkt_plugin.strategies.subsets import KMedoids
 
 VECTORS_A_CLASS = 2
+# Under a budget, a class gets more than this only if the search asks for them.
+_FILLED_TO = 3
 # The candidates of a class: this many of its best items, and never its worst quarter.
 _CANDIDATES_A_CLASS, _CANDIDATE_SHARE = 8, 0.75
 # A weight's prior variance over the targets', under the plain kernel and the adapted one. The first
@@ -117,13 +119,16 @@ class AdaptedRVM(Adapted, SharedRVM):
         budget = budget or (ways and VECTORS_A_CLASS * ways)
         among = _candidates(support, budget)
         support = replace(support, among=among)
+        barred = support.metric.repeated
+        if not isinstance(support.metric.kernel.plain, Linear):  # There all items are candidates.
+            barred = barred | support.metric.doubted
         search = self._solve(
             support.design,
             support.targets,
             shared=True,
             price=self._price(support),
             max_vectors=budget,
-            forbid=support.metric.repeated.gather(1, among),
+            forbid=barred.gather(1, among),
         )
         if ways and budget and budget >= ways:
             chosen = self._from_every_class(support, among, search, budget)
@@ -148,7 +153,9 @@ class AdaptedRVM(Adapted, SharedRVM):
         wanted = ~support.metric.repeated.gather(1, among)
         if self.settings.price:
             wanted &= (kept | (rank == 0)) & kept.any(1, keepdim=True)
-        if not self.settings.max_vectors:
+        if self.settings.max_vectors:
+            wanted &= kept | (rank < _FILLED_TO)
+        else:
             wanted &= rank < VECTORS_A_CLASS
         order = priority.masked_fill(~wanted, -torch.inf).argsort(
             dim=1, descending=True, stable=True
