@@ -187,7 +187,8 @@ def draw(found: dict[int, dict[str, list[dict]]]) -> None:
             by_size.plot(size, means[-1], marker, color=line.get_color(), label=label)
         by_shots.set(xlabel="shots", ylabel="mean accuracy on five domains, %", xticks=SHOTS)
         by_size.set(xlabel=f"stored values at {SHOTS[-1]} shots", xscale="log")
-        by_size.legend(title="head, images a class", frameon=False, fontsize="small")
+        by_size.xaxis.set_major_formatter("{x:,.0f}")
+        by_size.legend(title="head, images a class", loc=(1.03, 0.1), fontsize="small")
 
 
 if __name__ == "__main__":

@@ -156,8 +156,9 @@ class Support:
 
     def head_on(self, index: Tensor, fit: rvm.Fit, backend: str | None = None) -> KernelHead:
         """A head from a fit to `columns(index)` with a finite alpha for each, padding too."""
-        posterior = fit.posterior
-        uncertainty = Uncertainty(posterior.base_variance, posterior.covariance, posterior.centre)
+        posterior, present = fit.posterior, (index >= 0)[:, None]
+        covariance = posterior.covariance * (present[..., None] & present[:, :, None])
+        uncertainty = Uncertainty(posterior.base_variance, covariance, posterior.centre)
         return self.head(index, posterior.weights, fit.intercept, uncertainty, backend=backend)
 
     def posterior_head(self, fit: rvm.Fit) -> KernelHead:

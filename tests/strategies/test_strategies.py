@@ -116,6 +116,20 @@ def test_features_that_are_not_finite_are_refused(name):
         strategy(name).fit(Cosine(6), x, y).predict(x * torch.nan)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"), [("rvm-adapted", {"price": 2}), ("lasso", {"penalty": 0.3})]
+)
+def test_padding_adds_nothing_to_a_tasks_variance(name, settings):
+    tasks, chosen = pixels(shots=30, tasks=6), strategy(name, max_vectors=30, **settings)
+    head = chosen.fit(Cosine(64), tasks.support_x, tasks.support_y)
+    padded = [int((head.index < 0).sum(1).argmax())]
+    assert (head.index[padded] < 0).any()
+    alone = chosen.fit(Cosine(64), tasks.support_x[padded], tasks.support_y[padded])
+    torch.testing.assert_close(
+        head.predict(tasks.query_x).variance[padded], alone.predict(tasks.query_x[padded]).variance
+    )
+
+
 @with_budget
 def test_a_budget_bounds_the_distinct_vectors(name):
     tasks = pixels(ways=4)

@@ -30,8 +30,7 @@ VECTORS_A_CLASS = 2
 _FILLED_TO = 3
 # The candidates of a class: this many of its best items, and never its worst quarter.
 _CANDIDATES_A_CLASS, _CANDIDATE_SHARE = 8, 0.75
-# A weight's prior variance over the targets', under the plain kernel and the adapted one. The first
-# is for one shot, where a small prior makes the head a nearest-neighbour rule.
+# A weight's prior variance over the targets', under the plain kernel and under the adapted one.
 _PLAIN_PRIOR, _ADAPTED_PRIOR = 0.25, 2.0
 _MAX_ENTRIES = 2**29
 
@@ -122,15 +121,21 @@ class AdaptedRVM(Adapted, SharedRVM):
         barred = support.metric.repeated
         if not isinstance(support.metric.kernel.plain, Linear):  # There all items are candidates.
             barred = barred | support.metric.doubted
+        covering = bool(ways and budget and budget >= ways)
+        # With one item a class there is nothing to choose, and the fit is that of `rvm-shared`.
+        whole = covering and support.targets.shape[1] == ways and not self.settings.price
+        steering = (
+            {"keep": torch.ones_like(barred)} if whole else {"forbid": barred.gather(1, among)}
+        )
         search = self._solve(
             support.design,
             support.targets,
             shared=True,
             price=self._price(support),
             max_vectors=budget,
-            forbid=barred.gather(1, among),
+            **steering,
         )
-        if ways and budget and budget >= ways:
+        if budget and covering and not whole:
             chosen = self._from_every_class(support, among, search, budget)
             marked = torch.zeros_like(support.metric.repeated).scatter_(1, among, chosen)
             head = self._weigh(support, positions_of(marked), search)
