@@ -117,7 +117,7 @@ def test_features_that_are_not_finite_are_refused(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("rvm-adapted", {"price": 2}), ("lasso", {"penalty": 0.3})]
+    ("name", "settings"), [("rvm-adapted", {"price": 0.01}), ("lasso", {"penalty": 0.3})]
 )
 def test_padding_adds_nothing_to_a_tasks_variance(name, settings):
     tasks, chosen = pixels(shots=30, tasks=6), strategy(name, max_vectors=30, **settings)
