@@ -95,7 +95,9 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
         changes = {k: v for k, v in changes.items() if k not in tested.keys} | own
     if tested.pick(changes).keys() & tested.kind.tuning_grid.keys():
         values["tune"] = False  # Or tuning would overrule the value that was just asked for.
-    return configure(flatten(values), **changes)
+    # The preset's values are all here already, and another dataset may not know its name.
+    tested_so = configure(flatten(values), **changes | {"preset": None})
+    return replace(tested_so, preset=config.preset)
 
 
 def dataset_class(dataset: Any) -> Any:

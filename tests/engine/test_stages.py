@@ -198,6 +198,13 @@ def test_a_datasets_preset_is_open_to_every_method(monkeypatch):
     assert {(config.preset, config.total_steps) for config in configs} == {("long", 8)}
 
 
+def test_a_run_under_a_datasets_preset_is_tested_on_a_dataset_without_it(tmp_path):
+    config = configure(method="sparse-dkt-shared", dataset="miniimagenet", preset="cpu")
+    moved = reconfigure(reconfigure(config, {"dataset": str(tmp_path)}), {"shots": 3})
+    assert (moved.preset, moved.mirror, moved.settings) == ("cpu", True, config.settings)
+    assert reconfigure(config, {}) == config
+
+
 def test_init_starts_any_method_from_a_runs_encoder_and_records_it(whole, sdkt, tmp_path):
     origin = shutil.copytree(whole.run_dir, tmp_path / "origin")
     flags = ["--init", origin, "--steps", 0, "--episodes", 2, "--set", "val_episodes=2"]
