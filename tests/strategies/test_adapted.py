@@ -22,7 +22,7 @@ from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.fitting.heads import fit_balanced, strategy_for
 from sdkt_plugin.kernels import RBF, Cosine, Linear
 from sdkt_plugin.records.metrics import auroc
-from sdkt_plugin.strategies.adapted import strategies
+from sdkt_plugin.strategies.adapted import support
 from sdkt_plugin.strategies.adapted.metric import fit_metric
 from sdkt_plugin.strategies.smoother import Smoother, count_copies
 from sdkt_plugin.testing import assert_conforms
@@ -199,7 +199,7 @@ def test_stored_values_count_every_real_number_that_a_prediction_needs():
 
 
 def test_a_design_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(strategies, "_MAX_ENTRIES", 100)
+    monkeypatch.setattr(support, "_MAX_ENTRIES", 100)
     with pytest.raises(SdktError, match="60 items against 24 candidates"):
         AdaptedRVM().fit(Cosine(WIDTH), *blurred(3, 20))
 

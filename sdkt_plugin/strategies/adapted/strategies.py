@@ -1,9 +1,7 @@
 """The RVM in a metric fitted to the task, and two other ways to choose vectors in that metric."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
@@ -13,14 +11,13 @@ from torch import Tensor
 from sdkt_plugin import rvm
 from sdkt_plugin.api.episode import class_scores
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.shortlist import MIN_SHORTLIST, rank_in_class, shortlist
+from sdkt_plugin.api.shortlist import rank_in_class
 from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
-from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat
 from sdkt_plugin.kernels import Linear
-from sdkt_plugin.rvm.design import Design, pieces, take_rows
 from sdkt_plugin.strategies.adapted.kernel import AdaptedHead
-from sdkt_plugin.strategies.adapted.metric import Metric, fit_metric
+from sdkt_plugin.strategies.adapted.metric import fit_metric
+from sdkt_plugin.strategies.adapted.support import AdaptedSupport, choose_candidates
 from sdkt_plugin.strategies.relevance import SharedRVM
 from sdkt_plugin.strategies.sgpr import SGPR
 from sdkt_plugin.strategies.subsets import KMedoids
@@ -28,47 +25,8 @@ from sdkt_plugin.strategies.subsets import KMedoids
 VECTORS_A_CLASS = 2
 # Under a budget, a class gets more than this only if the search asks for them.
 _FILLED_TO = 3
-# The candidates of a class: this many of its best items, and never its worst quarter.
-_CANDIDATES_A_CLASS, _CANDIDATE_SHARE = 8, 0.75
 # A weight's prior variance over the targets', under the plain kernel and under the adapted one.
 _PLAIN_PRIOR, _ADAPTED_PRIOR = 0.25, 2.0
-_MAX_ENTRIES = 2**29
-
-
-@dataclass(frozen=True, eq=False)
-class AdaptedSupport(Support):
-    """A support set under a fitted metric. Weights are fitted on rows at their held-out places."""
-
-    metric: Metric
-    among: Tensor | None = None
-
-    @cached_property
-    def candidates(self) -> Tensor | None:
-        return self.among
-
-    @cached_property
-    def design(self) -> Design:
-        assert self.among is not None
-        return self.columns(self.among)
-
-    def _mean_similarity(self, index: Tensor) -> Tensor:
-        """Of the plain part alone. The other falls to 0, so an image counts only by being near."""
-        plain = Support(self.metric.kernel.plain, self.features, self.targets, self.ways)
-        return self.metric.kernel.shares[..., 1] * plain._mean_similarity(index)
-
-    def columns(self, index: Tensor) -> Tensor:
-        metric, (tasks, items, _), size = self.metric, self.targets.shape, index.shape[1]
-        if items * size > _MAX_ENTRIES:
-            raise SdktError(
-                f"{items:,} items against {size:,} candidates need {8e-9 * items * size:.1f} GB; "
-                "use fewer items, a lower max_vectors, or rvm-shared"
-            )
-        chosen = take_rows(metric.points, index.clamp_min(0))
-        columns = chosen.new_empty(tasks, items, size)
-        for rows in pieces(items, size, 2**18, at_least=256):
-            points, places = metric.points[:, rows], metric.places[:, rows]
-            columns[:, rows] = metric.kernel.between(points, places, chosen)
-        return columns.mul_((index >= 0)[:, None])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +74,7 @@ class AdaptedRVM(Adapted, SharedRVM):
     def _solve_adapted(self, support: AdaptedSupport) -> KernelHead:
         ways, budget = support.ways, self.settings.max_vectors
         budget = budget or (ways and VECTORS_A_CLASS * ways)
-        among = _candidates(support, budget)
+        among = choose_candidates(support, budget)
         support = replace(support, among=among)
         barred = support.metric.repeated
         if not isinstance(support.metric.kernel.plain, Linear):  # There all items are candidates.
@@ -152,6 +110,7 @@ class AdaptedRVM(Adapted, SharedRVM):
         """
         labels, kept = support.labels.gather(1, among), search.kept[..., 0]
         own = class_scores(search.weights, support.ways).gather(2, labels[..., None])[..., 0]
+        # Merit lies between -4 and 0, and so below the strength of any vector of the search.
         strength = torch.where(kept, 2 + own.atan(), support.metric.merit.gather(1, among))
         rank = rank_in_class(strength, labels)
         priority = torch.where(kept, strength, strength - 4 * rank) + 10 * (rank == 0)
@@ -187,18 +146,6 @@ class AdaptedRVM(Adapted, SharedRVM):
         if self.settings.price is None and support.ways:
             return 0.0
         return super()._price(support)
-
-
-def _candidates(support: AdaptedSupport, budget: int | None) -> Tensor:
-    """The positions `(tasks, k)`, ascending, that the search may choose among."""
-    merit, ways, items = support.metric.merit, support.ways, support.targets.shape[1]
-    if not (ways and budget and isinstance(support.metric.kernel.plain, Linear)):
-        return shortlist(support.features, support.targets, ways)
-    usual = min(ways * _CANDIDATES_A_CLASS, math.ceil(_CANDIDATE_SHARE * items), MIN_SHORTLIST)
-    rank = rank_in_class(merit, support.labels)
-    lateness = rank - merit / 8
-    chosen = lateness.argsort(dim=1, stable=True)[:, : max(usual, 2 * budget, ways)]
-    return chosen.sort(dim=1).values
 
 
 class AdaptedKMedoids(Adapted, KMedoids):
