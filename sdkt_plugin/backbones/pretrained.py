@@ -18,7 +18,7 @@ from sdkt_plugin.base.errors import SdktError
 Finetune = Literal["frozen", "projection", "full"]
 
 _PROJECTED_FEATURES = 128
-_PATCHES = "+patches"
+PATCHES = "+patches"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class PretrainedBackbone(ImageBackbone, ABC):
         finetune: Finetune = "frozen",
         description: dict[str, Any] | None = None,
     ) -> None:
-        self.patches, source = source.endswith(_PATCHES), source.removesuffix(_PATCHES)
+        self.patches, source = source.endswith(PATCHES), source.removesuffix(PATCHES)
         try:
             if description is None:
                 trunk, architecture, preprocessing = self.load(source, image_size)
@@ -122,7 +122,7 @@ class PretrainedBackbone(ImageBackbone, ABC):
         if not self.patches:
             return self.trunk(pixels)
         if (tokens := self.tokens(pixels)) is None:
-            raise SdktError(f"this network has no patch tokens; leave {_PATCHES} out of its name")
+            raise SdktError(f"this network has no patch tokens; leave {PATCHES} out of its name")
         return torch.cat([tokens[0], tokens[1].mean(1)], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from sdkt_plugin.engine.runs import describe, load_run, rebuild
 
 T = TypeVar("T")
 
-DEFAULT_ENCODER = "hf:facebook/dinov2-small+patches"
+DEFAULT_ENCODER = "hf:facebook/dinov2-small"
 
 _BATCH = 32
 # The rest of a run's config is about its training, and names its author's folders.

@@ -14,6 +14,7 @@ from torch import Tensor
 from sdkt_plugin import registry
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.backbones.pretrained import PATCHES
 from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
 from sdkt_plugin.base.progress import notice, track
 from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt, field_names, validate
@@ -36,6 +37,7 @@ class _Settings:
     seed: NonNegativeInt = 0
     strategy: str = DEFAULT_STRATEGY
     tune: bool = False
+    patches: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,13 @@ def fit_images(
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
         thumbnails: if false, the classifier holds neither pictures nor paths.
         settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
-            others on the folds; `image_size` for a pretrained encoder; and the folds' `seed`.
+            others on the folds; `image_size` for a pretrained encoder; `patches`, to join its mean
+            patch token, as the default encoder does; and the folds' `seed`.
     """
     checked, of_strategy = _check(settings or {})
     listed = read_labelled(Path(source))
+    if encoder == DEFAULT_ENCODER if checked.patches is None else checked.patches:
+        encoder = str(encoder).removesuffix(PATCHES) + PATCHES
     network = ImageEncoder.open(encoder, checked.image_size, device)
     images, features = _embed(network, listed, skip_unreadable)
     classes = sorted({image.label for image in images})

@@ -167,6 +167,7 @@ def test_patches_joins_the_mean_patch_token_and_has_its_own_cache(tmp_path, embe
     torch.testing.assert_close(joined(images), torch.cat([plain(images), last[:, 1:].mean(1)], 1))
     few = {"episodes": 2, "val_episodes": 2, "shots": 2, "queries": 2}
     counts = []
+    embedded.clear()
     for each in (name, f"{name}+patches"):
         run(configure(backbone=each, **few))
         counts.append(sum(embedded))

@@ -89,6 +89,14 @@ def test_a_pretrained_encoder_travels_in_the_file(make, tmp_path, labelled, monk
     assert records(loaded, labelled / "nine") == records(fitted.classifier, labelled / "nine")
 
 
+@pytest.mark.parametrize(("settings", "width"), [({}, 48), ({"patches": False}, 24)])
+def test_the_default_encoder_has_its_patch_tokens(settings, width, tmp_path, labelled, monkeypatch):
+    name = _tiny_hf(tmp_path / "hub")
+    monkeypatch.setattr("sdkt_plugin.classifier.fit.DEFAULT_ENCODER", name)
+    fitted = fit_images(labelled, name, settings={"image_size": 28, **settings})
+    assert fitted.classifier.head.vectors.shape[2] == width
+
+
 def test_the_file_holds_only_the_kept_images(model, fitted, labelled):
     content = model.read_bytes()
     named = {path for path in labelled.glob("*/*") if str(path).encode() in content}
