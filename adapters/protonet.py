@@ -39,6 +39,5 @@ class ProtoNet(FeatureMethod):
     def loss(self, episode: Episode) -> Tensor:
         support, query = episode.split(self.embed(episode.x))
         head = PrototypeHead(class_means(support, episode.support_y, episode.ways))
-        return cross_entropy(
-            self.settings.logit_scale * head.score(query).scores.mT, episode.query_y
-        )
+        scale = getattr(self.settings, "logit_scale", 1.0)  # A subclass may have its own Settings.
+        return cross_entropy(scale * head.score(query).scores.mT, episode.query_y)
