@@ -13,6 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # What the samples of a page are there to show, from their variables and the lines that they print.
 SHOWN = {
+    "adapted.md": lambda n, _: n.labels[0, n.head.index[0]].bincount().tolist() == [2, 2, 2],
     "datasets.md": lambda v, _: 0.1 < v.episode.support_y.abs().max() < 5.5,
     "explanations.md": lambda v, _: v.labels[0, v.explanation.index[0]].unique().numel() >= 2,
     "own-images.md": lambda v, out: (

@@ -30,6 +30,11 @@ DEFAULT_STRATEGIES = (
     "k-medoids",
     "random-subset",
     "svm",
+    "k-medoids-adapted",
+    "sgpr-adapted",
+    "nadaraya-watson",
+    "logistic",
+    "nearest-mean",
 )
 _VECTORS_A_CLASS = (1, 2, 3, 5, 7)
 _REGRESSION_BUDGETS = (3, 5, 7, 10, 15)

@@ -183,7 +183,7 @@ def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_pa
     table, *plots = map(Path, traced["files"])
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert [float(row["accuracy"]) for row in rows] == [r["accuracy"] for r in traced["results"]]
-    assert [plot.read_bytes()[1:4] for plot in plots] == [b"PNG"] * 2
+    assert [plot.read_bytes()[1:4] for plot in plots] == [b"PNG"] * 3
     assert len(mlflow_runs(tmp_path / "runs" / "mlflow.db")) == len(rows) + 1
 
 

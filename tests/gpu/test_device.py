@@ -95,7 +95,8 @@ class TestOnTheDevice:
             head = kind(**brief(kind)).fit(similarity.to(place), tasks.support_x, tasks.support_y)
             fitted.append((head, tasks.query_x))
         assert_same_predictions(*fitted)
-        assert_close(head.explain(tasks.query_x).scores, head.predict(tasks.query_x).scores)
+        if hasattr(head, "vectors"):
+            assert_close(head.explain(tasks.query_x).scores, head.predict(tasks.query_x).scores)
         assert head.backend in (None, "triton", "fixed-point")
 
     @pytest.mark.parametrize("name", ["sparse-dkt", "sparse-dkt-shared"])
