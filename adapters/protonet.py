@@ -29,9 +29,7 @@ class ProtoNet(FeatureMethod):
         """The factor on the scores in training. Too low a one collapses the features."""
 
     training_settings = frozenset({"logit_scale"})
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        preset: {"logit_scale": 16.0} for preset in ("cpu", "gpu")
-    }
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"*": {"logit_scale": 16.0}}
 
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         return PrototypeHead(class_means(features, targets))

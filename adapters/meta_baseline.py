@@ -1,0 +1,55 @@
+"""Meta-Baseline (Chen et al., 2021)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from sdkt_plugin import (
+    Backbone,
+    Episode,
+    FeatureMethod,
+    Head,
+    Prediction,
+    Problem,
+    Stage,
+    class_means,
+)
+
+
+@dataclass(frozen=True)
+class CosineHead(Head):
+    directions: Tensor
+
+    def score(self, features: Tensor) -> Prediction:
+        return Prediction(normalize(features, dim=-1) @ self.directions.mT)
+
+
+class MetaBaseline(FeatureMethod):
+    """Train a classifier of all base classes, and then episodes of cosines to the class means.
+
+    The scores are `tau * cos(x, mean)`, where `tau` is learned from 10. Each stage has `steps`.
+    """
+
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "*": {"train_stages": [Stage(name="pretrain", loss="classes", batch_size=100), Stage()]}
+    }
+
+    def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
+        super().__init__(backbone, problem, **settings)
+        self.log_scale = nn.Parameter(torch.tensor(math.log(10.0)))
+
+    def fit(self, features: Tensor, targets: Tensor) -> Head:
+        return self._head(class_means(features, targets))
+
+    def loss(self, episode: Episode) -> Tensor:
+        support, query = episode.split(self.embed(episode.x))
+        head = self._head(class_means(support, episode.support_y, episode.ways))
+        return cross_entropy(head.score(query).scores.mT, episode.query_y)
+
+    def _head(self, means: Tensor) -> CosineHead:
+        return CosineHead(self.log_scale.exp() * normalize(means, dim=-1))
