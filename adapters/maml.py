@@ -60,6 +60,7 @@ class MAML(Method):
         """Normalise the queries by their own batch statistics, which is transductive."""
 
     regression = True
+    fixed_ways = True
     training_settings = frozenset({"second_order"})
     search_space: ClassVar[Mapping[str, Any]] = {"inner_lr": {"loguniform": [0.005, 0.5]}}
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {

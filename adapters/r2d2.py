@@ -32,8 +32,9 @@ class RegressionHead(Head):
 class R2D2(FeatureMethod):
     """Ridge regression on one-hot labels, whose penalty and scale are learned with the features.
 
-    The scores are `alpha * x W` for `W = X' (X X' + lambda I)^-1 Y`. The paper's `beta` is left
-    out, since it cancels in the softmax.
+    The scores are `alpha * x W` for `W = X' (X X' + lambda I)^-1 Y`. `lambda` is learned in
+    units of the support features' variance, so that one start suits any backbone. The paper's
+    `beta` is left out, since it cancels in the softmax.
     """
 
     @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class R2D2(FeatureMethod):
         # By Woodbury's identity, the smaller of the two Gram matrices will do.
         few = rows.shape[1] <= rows.shape[2]
         gram = rows @ rows.mT if few else rows.mT @ rows
-        penalty = self.settings.ridge * self.log_penalty.exp()
+        spread = rows.var(1, correction=0).sum(1).clamp_min(1e-12)[:, None, None]
+        penalty = self.settings.ridge * self.log_penalty.exp() * spread
         identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
         factor = torch.linalg.cholesky_ex(gram + penalty * identity).L
         half = torch.linalg.solve_triangular(
@@ -73,5 +75,5 @@ class R2D2(FeatureMethod):
 
 
 def _rows(features: Tensor) -> Tensor:
-    """With a column for the bias, and scaled so that one penalty suits any number of features."""
+    """With a column for the bias, which weighs about as much as all others."""
     return pad(features.double() / math.sqrt(features.shape[-1]), (0, 1), value=1.0)

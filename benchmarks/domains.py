@@ -23,7 +23,7 @@ from torch import Tensor
 
 from sdkt_plugin import Backbone, ClassSplit, Head, KernelHead, Protocol, kernel_matrix
 from sdkt_plugin.base.storage import Format
-from sdkt_plugin.data.own.folder import WholeFolder
+from sdkt_plugin.data.own.folder import FolderDataset
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.explain.evidence import measure_top_evidence
@@ -64,7 +64,7 @@ WITHOUT_PATCHES = (OURS, PROBE)
 
 
 def features_of(domain: str, folder: Path, backbone: Backbone) -> ClassSplit:
-    dataset: Any = WholeFolder(folder / domain, backbone.preprocessing.resized)
+    dataset: Any = FolderDataset(folder / domain, backbone.preprocessing.resized).undivided(None)
     if domain == "miniimagenet":
         dataset = FirstImages(None, FirstImages.native_size)
     with Splits(dataset, backbone).fed("test") as fed:

@@ -20,7 +20,7 @@ from sklearn.preprocessing import normalize
 from solver_measures import print_table
 
 from sdkt_plugin import Backbone
-from sdkt_plugin.data.own.folder import WholeFolder
+from sdkt_plugin.data.own.folder import FolderDataset
 from sdkt_plugin.data.own.labelled import LabelledImage
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
@@ -29,7 +29,7 @@ from sdkt_plugin.estimators import RVMClassifier
 QUERIES = 5
 
 
-class Characters(WholeFolder):
+class Characters(FolderDataset):
     @property
     def images(self) -> dict:
         paths = sorted(self.root.glob("*/*/*.png"))

@@ -10,7 +10,6 @@ from . import tracking as tracking
 from .api.backbone import Backbone as Backbone
 from .api.calibration import Calibration as Calibration
 from .api.dataset import Dataset as Dataset
-from .api.dataset import Protocol as Protocol
 from .api.dataset import Split as Split
 from .api.episode import Episode as Episode
 from .api.episode import class_means as class_means
@@ -27,6 +26,9 @@ from .api.method import FeatureMethod as FeatureMethod
 from .api.method import KernelMethod as KernelMethod
 from .api.method import Method as Method
 from .api.method import Problem as Problem
+from .api.sampler import Composition as Composition
+from .api.sampler import Protocol as Protocol
+from .api.sampler import Sampler as Sampler
 from .api.stage import Stage as Stage
 from .api.strategy import KernelStrategy as KernelStrategy
 from .api.strategy import Strategy as Strategy
@@ -59,5 +61,8 @@ from .strategies.relevance import RVM as RVM
 from .strategies.relevance import SharedRVM as SharedRVM
 from .strategies.subsets import SubsetStrategy as SubsetStrategy
 from .strategies.svm import SVM as SVM
+from .studies.bench import BenchOutcome as BenchOutcome
+from .studies.bench import export_episodes as export_episodes
+from .studies.bench import run_bench as run_bench
 
 __version__: str

@@ -107,5 +107,6 @@ strategies = Registry("strategy", "sdkt.strategies", "sdkt_plugin.api.strategy:S
 datasets = Registry("dataset", "sdkt.datasets", "sdkt_plugin.api.dataset:Dataset")
 backbones = Registry("backbone", "sdkt.backbones", "sdkt_plugin.api.backbone:Backbone")
 kernels = Registry("kernel", "sdkt.kernels", "gpytorch.kernels:Kernel")
+samplers = Registry("sampler", "sdkt.samplers", "sdkt_plugin.api.sampler:Sampler")
 
-ALL = (methods, strategies, datasets, backbones, kernels)
+ALL = (methods, strategies, datasets, backbones, kernels, samplers)

@@ -7,3 +7,5 @@ space:
   kernel: {grid: [bn-cosine, linear, rbf]}
   noise: {loguniform: [0.01, 1.0]}
 num_samples: 15
+# The loss reads the noise too, so each trial trains at its own.
+share_training: false

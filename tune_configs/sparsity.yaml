@@ -1,6 +1,6 @@
 # The dials of sparsity. They act at test time, so give it a trained run:
 #   sdkt sweep sparsity --run RUN_DIR
-# Without one, every trial trains its own.
+# Without one, it trains one that all trials share.
 config:
   episodes: 200
 space:

@@ -3,7 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -12,33 +12,27 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.api.sampler import Protocol
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.settings import Configurable
 from sdkt_plugin.base.storage import default_data_root, tensor_fingerprint
 
 SplitName = Literal["train", "val", "test"]
-
-
-@dataclass(frozen=True)
-class Protocol:
-    """The size of a task: classes, and support and query items a class (regression: one way)."""
-
-    ways: int
-    shots: int
-    queries: int
-
-    @property
-    def items(self) -> int:
-        return self.ways * (self.shots + self.queries)
 
 
 class Split(ABC):
     """A source of episodes. Episode `i` is a pure function of `i`, the seed and the split.
 
     A subclass owes `name` and `episodes`. The other methods have defaults that suit endless tasks;
-    `ClassSplit` has them all for labelled items in a tensor.
+    `ClassSplit` has them all for labelled items in a tensor. Episodes may differ in their ways,
+    shots and queries: trainings and tests ask for one at a time.
+
+    Attributes:
+        takes_samplers: whether `episodes` obeys `Protocol.sampler`.
     """
 
     name: str
+    takes_samplers: ClassVar[bool] = False
 
     @abstractmethod
     def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
@@ -72,6 +66,10 @@ class Split(ABC):
         """The name of a class of `Episode.support_class`."""
         return str(number)
 
+    def name_of_item(self, position: int) -> str | int:
+        """What other code knows an item of `Episode.support_index` by: its file, or that number."""
+        return position
+
     def draw_outsiders(
         self, protocol: Protocol, seed: int, numbers: Sequence[int]
     ) -> Tensor | None:
@@ -96,10 +94,11 @@ class Split(ABC):
         return tensor_fingerprint({"inputs": sample.x, "targets": sample.y})
 
 
-class Dataset(ABC):
+class Dataset(Configurable, ABC):
     """Three splits with no class in common. Register a subclass under `sdkt.datasets`.
 
     Attributes:
+        Settings: as a method's. A run's values are in `self.settings` by the time of `load`.
         defaults: the dataset's usual protocol, as keys of the run config or settings of methods.
         presets: more such values, for every method, by a name that `preset=NAME` selects.
         regression: whether targets are real numbers.
@@ -120,6 +119,10 @@ class Dataset(ABC):
         self.root = Path(root) if root else default_data_root()
         self.image_size: int | None = image_size or self.defaults.get("image_size")
 
+    @cached_property
+    def settings(self) -> Any:
+        return self.Settings()
+
     @abstractmethod
     def load(self, split: SplitName) -> Split:
         """Read one split, with images at `image_size`."""
@@ -130,6 +133,17 @@ class Dataset(ABC):
         All chance comes from `generator`, which is on that device too.
         """
         return images
+
+    def undivided(self, seen: "Dataset | None") -> "Dataset | None":
+        """With every class in `test` that a training on `seen` has not met; None keeps the splits.
+
+        It is asked of a dataset that is only tested on.
+        """
+        return None
+
+    def stamp(self) -> str | None:
+        """A cheap digest of data that may change under its name, so that a bench notices."""
+        return None
 
     @classmethod
     def prepare(cls, root: Path, sources: Sequence[Path] = ()) -> Path:

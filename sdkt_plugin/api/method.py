@@ -49,11 +49,16 @@ class Method(Configurable, Encoder, ABC):
             preset; `"*"` is for all.
         presets: the same, by a name that `preset=NAME` selects.
         training_settings: the settings that cannot change once a run is trained.
+        test_settings: those that a sweep or a bench varies on one training, beside the settings of
+            `tuning_grid`. For any other it trains anew.
+        fixed_ways: whether it can tell no more classes apart than `Problem.ways`.
     """
 
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     training_settings: ClassVar[frozenset[str]] = frozenset()
+    test_settings: ClassVar[frozenset[str]] = frozenset()
+    fixed_ways: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -117,6 +122,11 @@ class FeatureMethod(Method):
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         """Fit a head that takes features to a support set's features."""
 
+    @property
+    def encodes_apart(self) -> bool:
+        """Whether an item's features are the same in every episode, and so can be kept."""
+        return not self.transductive
+
     @final
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
         features = require_finite(self.encode(support_x), "support features")
@@ -128,7 +138,8 @@ class KernelMethod(FeatureMethod):
     """A deep kernel and a strategy.
 
     Its `Settings` extend those of its `Strategy` with `kernel`, the name of a registered kernel.
-    It has that strategy's search space and tuning grid, unless it declares its own.
+    Unless it declares its own, it has that strategy's search space and tuning grid, and that
+    strategy's settings are its `test_settings`.
     """
 
     Strategy: ClassVar[type[Strategy]]
@@ -139,6 +150,8 @@ class KernelMethod(FeatureMethod):
         if "Strategy" in vars(cls):
             for name in {"search_space", "tuning_grid"} - vars(cls).keys():
                 setattr(cls, name, getattr(cls.Strategy, name))
+            if "test_settings" not in vars(cls):
+                cls.test_settings = frozenset(field_names(cls.Strategy.Settings))
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)
@@ -170,6 +183,10 @@ class _Transplant(FeatureMethod):
     @property
     def transductive(self) -> bool:
         return self.trained.transductive or self._strategy.transductive
+
+    @property
+    def encodes_apart(self) -> bool:
+        return not self.trained.transductive
 
     def starting_from(self, warm_start: Any) -> Self:
         warm = copy.copy(self)

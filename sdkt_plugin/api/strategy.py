@@ -54,6 +54,15 @@ class Strategy(Configurable, ABC):
         """
         return self
 
+    @property
+    def reads_base(self) -> bool:
+        """Whether tests should call `given_base`."""
+        return False
+
+    def given_base(self, features: Tensor) -> Self:
+        """This strategy, knowing the features `(items, d)` of a sample of the training images."""
+        return self
+
     @classmethod
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
         """The settings of this strategy's points in `sdkt frontier`."""

@@ -1,6 +1,7 @@
 """Errors and warnings that speak to the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -23,3 +24,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if near:
         return f"did you mean {' or '.join(map(repr, near))}?"
     return f"choose from {', '.join(choices)}" if choices else "there are none"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in a file the mistake is."""
+    try:
+        yield
+    except SdktError as error:
+        raise SdktError(f"{place}: {error}") from error

@@ -46,12 +46,10 @@ def in_numbered_order(folders: Iterable[Path]) -> list[Path]:
 
 
 @contextmanager
-def claim(
-    candidates: Iterable[Path], usable: Callable[[Path], bool], *, wait: bool = False
-) -> Iterator[Path]:
+def claim(candidates: Iterable[Path], usable: Callable[[Path], bool]) -> Iterator[Path]:
     """Lock the first of the folders that is free and, once locked, `usable`."""
     for folder in candidates:
-        with locked(folder, wait=wait) as ours:
+        with locked(folder, wait=False) as ours:
             if ours and usable(folder):
                 yield folder
                 return

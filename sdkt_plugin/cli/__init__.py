@@ -10,7 +10,18 @@ import typer
 
 from sdkt_plugin import __version__
 from sdkt_plugin.base.errors import SdktError, SdktWarning
-from sdkt_plugin.cli import benchmark, compare, data, explain, images, listing, studies, sweep, sync
+from sdkt_plugin.cli import (
+    bench,
+    benchmark,
+    compare,
+    data,
+    explain,
+    images,
+    listing,
+    studies,
+    sweep,
+    sync,
+)
 from sdkt_plugin.cli.options import Command
 from sdkt_plugin.cli.output import printable
 
@@ -20,9 +31,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (benchmark, studies, sweep, compare, sync, explain, images, listing):
+for module in (benchmark, bench, studies, sweep, compare, sync, explain, images, listing):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", help="Prepare datasets.")
+app.add_typer(bench.episodes_app, name="episodes", help="Hand test episodes to other code.")
 for group in app.registered_groups:
     for command in group.typer_instance.registered_commands:  # type: ignore[union-attr]
         command.cls = Command

@@ -50,5 +50,5 @@ def evaluate(
     from sdkt_plugin.engine.evaluation import Tester
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)
-    tester = Tester.open(run_dir, values)
+    tester = Tester.open(run_dir, values, validating=split == "val")
     print_results([tester.test_and_store(split, tracker.log_result)], as_json)

@@ -1,7 +1,7 @@
 """`sdkt compare`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,10 +26,7 @@ def compare(
         typer.Option("--sweep", "--parent", help="Only the children of this run, by name or id."),
     ] = None,
     at_most_vectors: AtMostVectors = None,
-    shown_as: Annotated[
-        Literal["terminal", "csv", "markdown", "latex"],
-        typer.Option("--format", help="How the table is printed."),
-    ] = "terminal",
+    shown_as: options.Format = "terminal",
     out: options.Out = Path("runs"),
     tracking_uri: options.TrackingUri = None,
     as_json: options.Json = False,

@@ -25,6 +25,11 @@ Out = Annotated[Path, Option(help="The folder that run folders go into.")]
 TrackingUri = Annotated[str | None, Option(help="An MLflow URI; else SQLite beside the runs.")]
 Experiment = Annotated[str | None, Option(help="The MLflow experiment; else sdkt.")]
 NoTracking = Annotated[bool, Option("--no-tracking", help="Send nothing to MLflow.")]
+Storage = Annotated[str | None, Option(help="A shared folder or a bucket's URI, for checkpoints.")]
+Format = Annotated[
+    Literal["terminal", "csv", "markdown", "latex"],
+    Option("--format", help="How the table is printed."),
+]
 Values = dict[str, Any]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -38,6 +43,9 @@ _CONFIG_FLAGS: dict[str, Any] = {
     "ways": Annotated[int | None, Option(help="Classes in a test task.")],
     "shots": Annotated[int | None, Option(help="Support items a class.")],
     "queries": Annotated[int | None, Option(help="Query items a class.")],
+    "episode_sampler": Annotated[
+        str | None, Option("--sampler", help="balanced, unbalanced-queries or meta-dataset.")
+    ],
     "steps": Annotated[int | None, Option(help="Meta-training steps; 0 trains nothing.")],
     "episodes": Annotated[int | None, Option(help="Test episodes.")],
     "seed": Annotated[int | None, Option(help="Decides starting weights, episodes and folds.")],
@@ -49,7 +57,16 @@ _CONFIG_FLAGS: dict[str, Any] = {
         Option(metavar="KEY=VALUE", help="Any key or setting; METHOD.KEY reaches one method."),
     ],
 }
-EPISODE_FLAGS = ("dataset", "data_root", "ways", "shots", "queries", "seed", "device")
+EPISODE_FLAGS = (
+    "dataset",
+    "data_root",
+    "ways",
+    "shots",
+    "queries",
+    "episode_sampler",
+    "seed",
+    "device",
+)
 TRAINING_FLAGS = ("method", "backbone", "init_run", "steps")
 
 

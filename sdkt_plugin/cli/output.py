@@ -39,6 +39,11 @@ def print_table(
     Console(width=None if sys.stdout.isatty() else 400).print(table)
 
 
+def print_notes(results: Sequence["Result"]) -> None:
+    for note in dict.fromkeys(note for result in results for note in result.notes):
+        print(f"Note: {printable(note)}")
+
+
 def print_results(results: Sequence["Result"], as_json: bool) -> None:
     if as_json:
         print_json({"results": [result.summary() for result in results]})
@@ -47,7 +52,8 @@ def print_results(results: Sequence["Result"], as_json: bool) -> None:
 
     for title, group in titled_groups(results).items():
         print_table(*result_table(group), title=title)
-        for note in dict.fromkeys(note for result in group for note in result.notes):
-            print(f"Note: {note}")
+        print_notes(group)
+    if len(results) > 1:
+        print("Note: one seed does not rank methods; sdkt bench trains several")
     for run_dir in dict.fromkeys(result.run_dir for result in results):
         print(f"Run folder: {run_dir}")

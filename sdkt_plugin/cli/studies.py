@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.compare import print_comparison
-from sdkt_plugin.cli.output import print_json, print_table
+from sdkt_plugin.cli.output import print_json, print_notes, print_table
 
 app = typer.Typer()
 
@@ -46,8 +47,7 @@ def frontier(
         return
     for comparison in traced.comparisons:
         print_comparison(comparison)
-    for note in dict.fromkeys(note for result in results for note in result.notes):
-        print(f"Note: {note}")
+    print_notes(results)
     print(f"Table and plots: {traced.files[0].parent}")
 
 
@@ -65,23 +65,23 @@ def reproduce(
 ) -> None:
     """Run a table of the paper, or go on with it, and print ours beside theirs."""
     from sdkt_plugin.base.progress import notice
-    from sdkt_plugin.engine.experiment import run_all
     from sdkt_plugin.studies import reproduction
+    from sdkt_plugin.studies.bench import run_bench
     from sdkt_plugin.tracking import Tracker
 
-    methods = values.pop("method", [])
-    plan = reproduction.plan(
-        name, values, methods if isinstance(methods, list) else [methods], seeds, quick
-    )
+    spec, cut = reproduction.bench_of(name, values, seeds, quick)
     tracker = Tracker.open(tracking_uri, out, enabled=not no_tracking)
-    cuts = f"Not the full budget. {'; '.join(plan.cuts)}." if plan.cuts else ""
-    notice(f"{len(plan.configs)} runs. {cuts}")
-    results = run_all(plan.configs, out, tracker.log_result, reuse=True)
-    tracker.log_group(f"reproduction of {name}", results)
-    rows = reproduction.summarise(name, results)
+    cuts = f"Not the full budget. {'; '.join(cut)}." if cut else ""
+    if cuts:
+        notice(cuts)
+    outcome = run_bench(spec, out, tracker=tracker)
+    for failure in outcome.failures:
+        raise SdktError(failure["error"])
+    results = sorted(outcome.results, key=lambda result: result.seed)
+    rows = reproduction.summarise(outcome.cells)
     if as_json:
         summaries = [result.summary() for result in results]
-        print_json({"results": summaries, "table": list(map(asdict, rows)), "cuts": plan.cuts})
+        print_json({"results": summaries, "table": list(map(asdict, rows)), "cuts": cut})
         return
     first = results[0]
     title = f"{name}, {first.ways}-way {first.shots}-shot, {first.classes} test classes"

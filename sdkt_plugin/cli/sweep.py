@@ -10,7 +10,7 @@ import typer
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.compare import AtMostVectors, print_comparison
-from sdkt_plugin.cli.output import print_json
+from sdkt_plugin.cli.output import print_json, print_notes
 
 if TYPE_CHECKING:
     from sdkt_plugin.sweep import Outcome
@@ -33,9 +33,7 @@ def sweep(
     run: Annotated[Path | None, typer.Option(help="Test this trained run; train nothing.")] = None,
     at_most_vectors: AtMostVectors = None,
     address: Annotated[str | None, typer.Option(help="Join Ray at HOST:PORT, or auto.")] = None,
-    storage: Annotated[
-        str | None, typer.Option(help="A shared folder or a bucket's URI, for checkpoints.")
-    ] = None,
+    storage: options.Storage = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with this sweep.")] = False,
     out: options.Out = Path("runs"),
     tracking_uri: options.TrackingUri = None,
@@ -78,8 +76,7 @@ def _print_outcome(outcome: "Outcome") -> None:
         # The choice is made on validation classes, and never again on test classes.
         print_comparison(comparison, budget if comparison.front[0].result.split == "val" else None)
     results = [result for trial in outcome.trials for result in trial.validations + trial.tests]
-    for note in dict.fromkeys(note for result in results for note in result.notes):
-        print(f"Note: {note}")
+    print_notes(results)
     counts = Counter(trial.status for trial in outcome.trials)
     print(
         f"Trials: {', '.join(f'{count} {status}' for status, count in counts.items())}. "

@@ -3,12 +3,13 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
 
 
 class _Loader(yaml.SafeLoader):
@@ -48,6 +49,23 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise SdktError(f"{path} holds no mapping; write one 'key: value' a line")
     return content or {}
+
+
+def shipped(package: str) -> dict[str, Path]:
+    """The YAML files of one of our packages, by name."""
+    files = resources.files(package).iterdir()
+    return {Path(f.name).stem: Path(str(f)) for f in files if f.name.endswith(".yaml")}
+
+
+def read_named(source: Path | str, kind: str, package: str) -> tuple[Path, dict[str, Any]]:
+    """The path and content of a YAML file, or of the one of that name in `package`."""
+    path, ours = Path(source), shipped(package)
+    if not path.is_file():
+        if path.stem not in ours or path.parent.name not in ("", package.rpartition(".")[2]):
+            near = suggest(str(source), ours)
+            raise SdktError(f"{str(source)!r} is neither a file nor a shipped {kind}; {near}")
+        path = ours[path.stem]
+    return path, read_yaml(path)
 
 
 def format_assignments(values: Mapping[str, Any]) -> str:

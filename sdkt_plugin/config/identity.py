@@ -7,6 +7,9 @@ from sdkt_plugin.base.settings import without_defaults
 from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 
+_PLACES = ("device", "data_root", "checkpoint_every")
+_IDLE_IN_TRAINING = (*_PLACES, "episodes", "episode_seed", "probabilities", "tune")
+
 
 def identity(config: RunConfig) -> str:
     """A digest of all that is not at its declared default, which a new key therefore leaves be."""
@@ -24,3 +27,15 @@ def identity(config: RunConfig) -> str:
 
 def same_run(one: RunConfig, other: RunConfig) -> bool:
     return one == other or identity(one) == identity(other)
+
+
+def identity_of_training(config: RunConfig) -> str:
+    """The same for the weights: without the keys that only a test reads, or that name a place."""
+    usual = RunConfig()
+    return identity(replace(config, **{key: getattr(usual, key) for key in _IDLE_IN_TRAINING}))
+
+
+def identity_of_test(config: RunConfig) -> str:
+    """The same for a result: wherever it was made, and however its episodes' seed is written."""
+    usual = {key: getattr(RunConfig, key) for key in _PLACES}
+    return identity(replace(config, **usual, episode_seed=config.test_seed))

@@ -10,10 +10,17 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.stage import Stage
 from sdkt_plugin.base.device import check_device_name
 from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
-from sdkt_plugin.base.settings import as_plain_data, field_names, validate, without_defaults
+from sdkt_plugin.base.settings import (
+    Configurable,
+    as_plain_data,
+    field_names,
+    validate,
+    without_defaults,
+)
 from sdkt_plugin.config.run_config import (
     DEFAULT_DATASET,
     DEFAULT_METHOD,
+    DEFAULT_SAMPLER,
     OBJECT,
     RUN,
     RUN_KEYS,
@@ -64,6 +71,11 @@ def scopes_for(values: Mapping[str, Any]) -> list[Scope]:
     return _Resolver(str(values.get("method", DEFAULT_METHOD)), values).scopes
 
 
+def presets_for(values: Mapping[str, Any]) -> list[str]:
+    """The presets that are open to that run."""
+    return _Resolver(str(values.get("method", DEFAULT_METHOD)), values).presets
+
+
 def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
     """The config for testing a trained run in another way. Training's own keys cannot change."""
     changes, values = flatten(changes), config.to_dict()
@@ -83,7 +95,10 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
                 "a run cannot move between classification and regression; test it on a dataset "
                 f"of the same kind as {config.dataset}"
             )
-        values = {k: v for k, v in values.items() if k not in ("ways", "shots", "queries")}
+        its_own = ("ways", "shots", "queries", "dataset_settings")
+        values = {key: value for key, value in values.items() if key not in its_own}
+    if changes.get("episode_sampler", config.episode_sampler) != config.episode_sampler:
+        del values["sampler_settings"]
     strategy = changes.get("strategy", config.strategy)
     tested = Scope.tested(config.method, strategy)
     if strategy != config.strategy:
@@ -152,13 +167,20 @@ class _Resolver:
         self.values = run.pick(self.defaults) | asked
         self.values |= {"method": name, "dataset": dataset_name, "preset": preset}
         self.stages = _stages_by_name(self.values.get(STAGES) or [])
-        self.scopes = [run, self.method, *self.strategies, *map(Scope.of_stage, self.stages)]
+        self.of_data = [Scope.of_sampler(str(self.values.get("episode_sampler", DEFAULT_SAMPLER)))]
+        if not dataset_name.startswith(OBJECT) and _declares_settings(self.dataset):
+            self.of_data.append(Scope.of_dataset(dataset_name, self.dataset))
+        stages = map(Scope.of_stage, self.stages)
+        self.scopes = [run, self.method, *self.strategies, *stages, *self.of_data]
 
     def config(self) -> RunConfig:
         method, given = self.method, self.given
         values = self.values | {STAGES: [self._stage(name) for name in self.stages]}
         values[method.block] = _settings(method, method.pick(self.defaults) | method.pick(given))
         values |= {scope.block: _settings(scope, scope.pick(given)) for scope in self.strategies}
+        for scope in self.of_data:
+            settings = _settings(scope, scope.pick(given))
+            values[scope.block] = without_defaults(settings, scope.kind.Settings())
         config = validate(RunConfig, values, "a run")
         _check(config, self.dataset.regression, [method, *self.strategies])
         if config.strategy and hasattr(method.kind, "Strategy"):
@@ -173,6 +195,13 @@ class _Resolver:
         values = {**self.stages[name], **Scope.of_stage(name).pick(self.given)}
         stage = validate(Stage, values, f"the stage {name}")
         return without_defaults(as_plain_data(stage), Stage())
+
+
+def _declares_settings(dataset: Any) -> bool:
+    """A dataset for release 0.1.0 may use the name for something of its own."""
+    return isinstance(dataset.Settings, type) and issubclass(
+        dataset.Settings, Configurable.Settings
+    )
 
 
 def _stages_by_name(written: Any) -> dict[str, Mapping[str, Any]]:

@@ -15,13 +15,17 @@ from sdkt_plugin.base.settings import (
     validate,
 )
 from sdkt_plugin.base.storage import Format
+from sdkt_plugin.config.files import format_assignments
 
 DEFAULT_METHOD = "sparse-dkt"
 DEFAULT_DATASET = "digits"
+DEFAULT_SAMPLER = "balanced"
 OBJECT = "object:"
 """How the name of a dataset starts that was given as a Python object."""
 
-RUN = Format("sdkt-run", 2)
+RUN = Format("sdkt-run", 3)
+
+Seed = Annotated[NonNegativeInt, Field(lt=2**32)]
 
 _OF_ANY_STAGE = ("steps", "augment", "lr", "weight_decay", "val_every", "val_episodes")
 _OF_EPISODES = ("train_ways", "train_shots", "train_queries", "tasks_per_step", "kernel_lr")
@@ -32,6 +36,7 @@ class RunConfig:
     """Everything that decides a run. Make one with `configure`, which checks and completes it.
 
     `finetune` is then None unless the backbone is pretrained: any other is trained whole.
+    `dataset_settings` and `sampler_settings` hold only what is not at its default.
     """
 
     method: str = DEFAULT_METHOD
@@ -67,13 +72,18 @@ class RunConfig:
     val_episodes: PositiveInt = 100
     checkpoint_every: PositiveInt = 100
 
-    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
+    seed: Seed = 0
     device: str = "auto"
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
 
     train_stages: list[dict[str, Any]] = field(default_factory=list)
     init_run: str | None = None
     mirror: bool = False
+
+    dataset_settings: dict[str, Any] = field(default_factory=dict)
+    episode_sampler: str = DEFAULT_SAMPLER
+    sampler_settings: dict[str, Any] = field(default_factory=dict)
+    episode_seed: Seed | None = None
 
     def stages(self) -> list[Stage]:
         """The stages that have any steps, with this config's keys in the fields that they leave."""
@@ -88,6 +98,21 @@ class RunConfig:
     def total_steps(self) -> int:
         return sum(stage.steps or 0 for stage in self.stages())
 
+    @property
+    def test_seed(self) -> int:
+        """The seed of a test's episodes."""
+        return self.seed if self.episode_seed is None else self.episode_seed
+
+    @property
+    def dataset_label(self) -> str:
+        return _labelled(self.dataset, self.dataset_settings)
+
+    @property
+    def sampler_label(self) -> str | None:
+        """None for balanced episodes."""
+        label = _labelled(self.episode_sampler, self.sampler_settings)
+        return None if label == DEFAULT_SAMPLER else label
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data, from which `configure` makes an equal config."""
         return asdict(self)
@@ -96,10 +121,15 @@ class RunConfig:
 TEST_TIME_KEYS = frozenset(
     {"strategy", "dataset", "data_root", "skip_unreadable", "ways", "shots", "queries", "episodes"}
     | {"probabilities", "tune", "val_episodes", "seed", "device", "precision", "mirror"}
+    | {"episode_sampler", "episode_seed"}
 )
 """The keys of the run config that a trained run can be tested with other values of."""
 
 RUN_KEYS = [name for name in field_names(RunConfig) if not name.endswith("settings")]
+
+
+def _labelled(name: str, settings: dict[str, Any]) -> str:
+    return f"{name} ({format_assignments(settings)})" if settings else name
 
 
 def is_pretrained(backbone: str) -> bool:

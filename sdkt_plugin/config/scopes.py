@@ -17,11 +17,13 @@ from sdkt_plugin.base.settings import field_names
 from sdkt_plugin.config.run_config import RUN_KEYS, RunConfig
 
 STAGES = "train_stages"
+DATA_BLOCKS = ("dataset_settings", "sampler_settings")
+OWNERS = (registry.methods, registry.strategies, registry.datasets, registry.samplers)
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The settings of one method or strategy, the run keys of one method, or a stage's fields.
+    """The settings of one plugin, the run keys of one method, or a stage's fields.
 
     Attributes:
         block: the field of the run config that holds them; empty for the run keys.
@@ -39,6 +41,14 @@ class Scope:
     @classmethod
     def of_strategy(cls, name: str) -> "Scope":
         return cls(name, "strategy_settings", registry.strategies.load(name))
+
+    @classmethod
+    def of_sampler(cls, name: str) -> "Scope":
+        return cls(name, "sampler_settings", registry.samplers.load(name))
+
+    @classmethod
+    def of_dataset(cls, name: str, kind: Any) -> "Scope":
+        return cls(name if name in registry.datasets else "folder", "dataset_settings", kind)
 
     @classmethod
     def of_stage(cls, name: str) -> "Scope":
@@ -89,7 +99,8 @@ def refuse_unknown(keys: Iterable[str], scopes: Sequence[Scope], complaint: str)
     known = {key for scope in scopes for key in scope.keys}
     for key in keys:
         if key not in known:
-            owners = " or ".join(dict.fromkeys(scope.owner for scope in scopes if scope.kind))
+            told = (s for s in scopes if s.kind and (s.names or s.block not in DATA_BLOCKS))
+            owners = " or ".join(dict.fromkeys(scope.owner for scope in told))
             near = [name for name in known if ("." in name) == ("." in key)]
             raise SdktError(f"{complaint.format(key=key, owners=owners)}; {suggest(key, near)}")
 
@@ -104,8 +115,9 @@ def name_of(key: str) -> str:
 
 def not_overridden(earlier: Mapping[str, Any], later: Collection[str]) -> dict[str, Any]:
     """A later `noise` replaces an earlier `dkt.noise` too, which would otherwise outrank it."""
-    plugins = {*registry.methods.names(), *registry.strategies.names()}
-    owners = plugins | {"settings", "strategy_settings"}  # But no stage, which no bare key reaches.
+    # But no stage, which no bare key reaches.
+    owners = {name for group in OWNERS for name in group.names()}
+    owners |= {"settings", "strategy_settings", *DATA_BLOCKS}
     return {
         key: value
         for key, value in earlier.items()

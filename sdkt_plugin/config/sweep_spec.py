@@ -1,16 +1,14 @@
 """A sweep as its YAML file describes it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from sdkt_plugin import registry
-from sdkt_plugin.base.errors import SdktError, suggest
+from sdkt_plugin.base.errors import SdktError, located
 from sdkt_plugin.base.settings import (
     NonNegativeFloat,
     NonNegativeInt,
@@ -20,8 +18,10 @@ from sdkt_plugin.base.settings import (
     without_defaults,
 )
 from sdkt_plugin.base.storage import fingerprint
-from sdkt_plugin.config.files import read_yaml
-from sdkt_plugin.config.scopes import flatten, not_overridden, owner_of
+from sdkt_plugin.config.files import read_named, shipped
+from sdkt_plugin.config.scopes import OWNERS, flatten, not_overridden, owner_of
+
+_PACKAGE = "sdkt_plugin.tune_configs"
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,13 @@ class SweepSpec:
     seeds: list[NonNegativeInt] = field(default_factory=list)
     at_most_vectors: PositiveInt | None = None
     resources: Request = Request()
+    share_training: bool = True
 
     def fingerprint(self) -> str:
         """Of all that must stay the same when a sweep is resumed. Defaults do not count."""
-        values = as_plain_data(replace(self, num_samples=None, resources=Request()))
+        values = as_plain_data(
+            replace(self, num_samples=None, resources=Request(), share_training=True)
+        )
         values["asha"] = self.asha and without_defaults(values["asha"], Asha())
         return fingerprint(without_defaults(values, SweepSpec("")))
 
@@ -94,21 +97,13 @@ class SweepSpec:
 
 
 def shipped_sweeps() -> dict[str, Path]:
-    files = resources.files("sdkt_plugin.tune_configs").iterdir()
-    return {Path(f.name).stem: Path(str(f)) for f in files if f.name.endswith(".yaml")}
+    return shipped(_PACKAGE)
 
 
 def load_spec(source: Path | str, **overrides: Any) -> SweepSpec:
     """Read a file, or a shipped sweep by name. Overrides that are None change nothing."""
-    path, shipped = Path(source), shipped_sweeps()
-    if not path.is_file():
-        if path.stem not in shipped or path.parent.name not in ("", "tune_configs"):
-            raise SdktError(
-                f"{str(source)!r} is neither a file nor a shipped sweep; "
-                f"{suggest(str(source), shipped)}"
-            )
-        path = shipped[path.stem]
-    if not (written := _given(read_yaml(path))):
+    path, written = read_named(source, "sweep", _PACKAGE)
+    if not (written := _given(written)):
         raise SdktError(f"{path} is empty; give it a config or a space")
     values = {"name": path.stem, **written, **_given(overrides)}
     with located(path.name):
@@ -143,18 +138,9 @@ def parse_spec(values: Mapping[str, Any]) -> SweepSpec:
     return spec
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Say where in a sweep the mistake is."""
-    try:
-        yield
-    except SdktError as error:
-        raise SdktError(f"{place}: {error}") from error
-
-
 def _is_axis(key: str, mapping: Mapping[str, Any]) -> bool:
     """Whether a mapping in `space` is one like `{grid: [...]}`, and not the keys of an owner."""
-    is_owner = key in registry.methods or key in registry.strategies or key.endswith("settings")
+    is_owner = any(key in group for group in OWNERS) or key.endswith("settings")
     return not (is_owner or any(isinstance(inner, Mapping) for inner in mapping.values()))
 
 

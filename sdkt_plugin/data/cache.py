@@ -69,6 +69,7 @@ def _write(folder: Path, split: ClassSplit) -> None:
         "items": file_stamp(folder / "items.npy"),
         "labels": split.labels.tolist(),
         "class_names": list(split.class_names),
+        "item_names": list(split.item_names),
     }
     _FORMAT.write_json(folder / "index.json", {"index": index, "sha256": fingerprint(index)})
 
@@ -88,7 +89,8 @@ def _read(folder: Path) -> ClassSplit | None:
     except (OSError, ValueError, KeyError):
         return None
     labels = torch.tensor(index["labels"], dtype=torch.long)
-    return ClassSplit(index["name"], items, labels, index["class_names"])
+    names = index.get("item_names", ())
+    return ClassSplit(index["name"], items, labels, index["class_names"], item_names=names)
 
 
 def _warn_uncached(error: SdktError) -> None:

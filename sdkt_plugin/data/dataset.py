@@ -1,7 +1,7 @@
 """Labelled items in a tensor, as a split."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import Episode
+from sdkt_plugin.api.sampler import Composition
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import tensor_fingerprint
-from sdkt_plugin.data.samplers import balanced_episode, outsiders, shuffled_batch
+from sdkt_plugin.data.samplers import composition_of, outsiders, pick_items, shuffled_batch
 
 __all__ = ["ClassSplit", "Dataset", "Protocol", "Split", "SplitName"]
 
@@ -25,12 +26,16 @@ class ClassSplit(Split):
     Attributes:
         items: uint8 images `(items, channels, height, width)`, or float inputs `(items, ...)`.
         labels: `(items,)`, each an index into `class_names`.
+        item_names: the file of each item, if they have any.
     """
 
     name: str
     items: Tensor
     labels: Tensor
     class_names: Sequence[str]
+    item_names: Sequence[str] = field(default=(), kw_only=True)
+
+    takes_samplers = True
 
     @cached_property
     def members(self) -> list[np.ndarray]:
@@ -45,10 +50,11 @@ class ClassSplit(Split):
 
     def usable_classes(self, protocol: Protocol) -> np.ndarray:
         """The classes with enough items for the protocol."""
-        return np.flatnonzero(self.class_sizes >= protocol.shots + protocol.queries)
+        return np.flatnonzero(self.class_sizes >= protocol.least.shots + protocol.least.queries)
 
     def describe_small_classes(self, protocol: Protocol) -> str:
         """Name the classes that are too small, with their sizes; empty if all fit."""
+        protocol = protocol.least
         needed = protocol.shots + protocol.queries
         small = np.flatnonzero(self.class_sizes < needed)
         if not len(small):
@@ -63,7 +69,7 @@ class ClassSplit(Split):
 
     def require(self, protocol: Protocol) -> np.ndarray:
         """The usable classes, or an error if they are fewer than the ways."""
-        usable = self.usable_classes(protocol)
+        usable, protocol = self.usable_classes(protocol), protocol.least
         if len(usable) >= protocol.ways:
             return usable
         prefix = "train_" if self.name == "train" else ""
@@ -89,21 +95,38 @@ class ClassSplit(Split):
 
     def draw(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The positions and labels `(tasks, items)` of each episode, support items first."""
-        usable, chances = self.require(protocol), (self.random_state(seed, n) for n in numbers)
-        drawn = [balanced_episode(self.members, usable, protocol, random) for random in chances]
+        drawn = []
+        for number in numbers:
+            random = self.random_state(seed, number)
+            drawn.append(pick_items(self.members, self._compose(protocol, random), random))
         index, labels = (torch.from_numpy(np.stack(part)) for part in zip(*drawn, strict=True))
         return index, labels
 
+    def _compose(self, protocol: Protocol, random: np.random.RandomState) -> Composition:
+        usable = self.require(protocol)
+        composition = composition_of(self.class_sizes[usable], protocol, random)
+        return composition._replace(classes=usable[composition.classes])
+
+    def _shape(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> tuple[int, ...]:
+        """The ways, support items and queries that these episodes have."""
+        if protocol.sampler is None:
+            return protocol.ways, protocol.ways * protocol.shots, protocol.ways * protocol.queries
+        each = (self._compose(protocol, self.random_state(seed, number)) for number in numbers)
+        shapes = {(len(c.classes), int(c.shots.sum()), int(c.queries.sum())) for c in each}
+        if len(shapes) > 1:
+            raise SdktError("these episodes differ in shape, and make no batch; draw one at a time")
+        return shapes.pop()
+
     def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
+        ways, size, _ = self._shape(protocol, seed, numbers)
         index, labels = self.draw(protocol, seed, numbers)
-        size = protocol.ways * protocol.shots
         support, query = index[:, :size], index[:, size:]
         return Episode(
             support_x=self.inputs(support),
             support_y=labels[:, :size],
             query_x=self.inputs(query),
             query_y=labels[:, size:],
-            ways=protocol.ways,
+            ways=ways,
             support_class=self.labels[support],
             query_class=self.labels[query],
             support_index=support,
@@ -128,29 +151,36 @@ class ClassSplit(Split):
     def name_of_class(self, number: int) -> str:
         return self.class_names[number]
 
+    def name_of_item(self, position: int) -> str | int:
+        return self.item_names[position] if self.item_names else position
+
     def draw_outsiders(
         self, protocol: Protocol, seed: int, numbers: Sequence[int]
     ) -> Tensor | None:
-        if np.count_nonzero(self.class_sizes) <= protocol.ways:
+        if not self._draws_by_index:
             return None
-        # Another seed than the episode's own, whose first draws chose its classes.
-        chances = (self.random_state(seed + 2**32, number) for number in numbers)
-        inside, count = (
-            self.draw(protocol, seed, numbers)[0].numpy(),
-            protocol.ways * protocol.queries,
-        )
-        index = [
-            outsiders(self.labels.numpy(), items, count, random)
-            for items, random in zip(inside, chances, strict=True)
-        ]
+        index = []
+        for number in numbers:
+            inside = self.draw(protocol, seed, [number])[0][0].numpy()
+            count = self._shape(protocol, seed, [number])[2]
+            # Another seed than the episode's own, whose first draws chose its classes.
+            random = self.random_state(seed + 2**32, number)
+            if (found := outsiders(self.labels.numpy(), inside, count, random)) is None:
+                return None
+            index.append(found)
         return self.inputs(torch.from_numpy(np.stack(index)))
 
     def with_encoder(
         self, encode: Callable[[Tensor], Tensor], cache_key: Sequence[Any] = ()
-    ) -> Split:
+    ) -> Split | None:
         from sdkt_plugin.data.features import FeatureSplit
 
-        return FeatureSplit(self, encode, cache_key)
+        return FeatureSplit(self, encode, cache_key) if self._draws_by_index else None
+
+    @property
+    def _draws_by_index(self) -> bool:
+        """Else a subclass makes episodes in its own way, of which `draw` knows nothing."""
+        return type(self).episodes is ClassSplit.episodes
 
     def content_digest(self) -> str:
         sample = self.inputs(torch.arange(len(self.labels))[:32])  # A subclass may change them.

@@ -10,6 +10,7 @@ import torch
 from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.settings import NonNegativeFloat
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
 
 NOISE_STD = 0.1
@@ -20,6 +21,7 @@ class SinusoidSplit(Split):
     """Endless tasks. Each split draws from a stream of its own, so no two have one in common."""
 
     name: str
+    noise_std: float = NOISE_STD
 
     def episodes(self, protocol: Protocol, seed: int, numbers: Sequence[int]) -> Episode:
         if protocol.ways != 1:
@@ -33,7 +35,7 @@ class SinusoidSplit(Split):
     def _task(self, size: int, seed: int, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
         # torchmeta draws a task's inputs from a generator that all of a dataset's tasks advance.
         # A dataset of one task is what makes it independent of the tasks drawn before.
-        tasks = import_torchmeta().toy.Sinusoid(size, num_tasks=1, noise_std=NOISE_STD)
+        tasks = import_torchmeta().toy.Sinusoid(size, num_tasks=1, noise_std=self.noise_std or None)
         tasks.np_random = self.random_state(seed, number)
         task = tasks[0]
         return [task[index] for index in range(size)]
@@ -41,6 +43,10 @@ class SinusoidSplit(Split):
 
 class Sinusoid(Dataset):
     """`y = a sin(x - p) + noise`, for `a` in [0.1, 5], `p` in [0, pi] and `x` in [-5, 5]."""
+
+    @dataclass(frozen=True)
+    class Settings(Dataset.Settings):
+        noise_std: NonNegativeFloat = NOISE_STD
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "backbone": "mlp",
@@ -59,4 +65,4 @@ class Sinusoid(Dataset):
 
     def load(self, split: SplitName) -> SinusoidSplit:
         import_torchmeta()  # If it is missing, say so before anything starts.
-        return SinusoidSplit(split)
+        return SinusoidSplit(split, self.settings.noise_std)

@@ -51,7 +51,10 @@ def _import_beside_stand_ins() -> ModuleType:
 
 
 def _refuse_google_drive(*_: Any, **__: Any) -> NoReturn:
-    raise SdktError("torchmeta's Google Drive downloads no longer work; use `sdkt data prepare`")
+    raise SdktError(
+        "torchmeta's Google Drive downloads no longer work; `sdkt data prepare` makes miniimagenet "
+        "and cub, and any other dataset needs a torchmeta root that holds it already"
+    )
 
 
 def _get_items(task: Any, indices: list[int]) -> list[Any]:

@@ -1,11 +1,14 @@
 """From names to objects: the dataset, the backbone and the method of a config."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from sdkt_plugin import registry
 from sdkt_plugin.api.backbone import Backbone
-from sdkt_plugin.api.dataset import Dataset
+from sdkt_plugin.api.dataset import Dataset, Protocol
 from sdkt_plugin.api.method import Method, Problem
 from sdkt_plugin.backbones.pretrained import Finetune, PretrainedBackbone
 from sdkt_plugin.base.device import uses_bfloat16
@@ -22,8 +25,17 @@ def build_dataset(config: RunConfig, backbone: Backbone | None = None) -> Datase
     if isinstance(backbone, PretrainedBackbone):
         size = min(backbone.preprocessing.resized, kind.native_size or 10**9)
     if config.dataset in registry.datasets:
-        return kind(config.data_root, size)
-    return kind(Path(config.dataset), size, skip_unreadable=config.skip_unreadable)
+        dataset = kind(config.data_root, size)
+    else:
+        dataset = kind(Path(config.dataset), size, skip_unreadable=config.skip_unreadable)
+    return dataset.with_settings(**config.dataset_settings) if config.dataset_settings else dataset
+
+
+def build_protocol(config: RunConfig) -> Protocol:
+    """That of the config's tests."""
+    kind = registry.samplers.load(config.episode_sampler) if config.sampler_label else None
+    sampler = kind and kind(**config.sampler_settings)
+    return Protocol(config.ways, config.shots, config.queries, sampler)
 
 
 def build_backbone(
@@ -64,11 +76,21 @@ def build_method(
     return registry.methods.load(name)(build_backbone(backbone, input_shape), problem, **settings)
 
 
-def as_tested(method: Method, config: RunConfig) -> Method:
-    """A trained method with the config's test-time settings, or under its strategy."""
+def as_tested(
+    method: Method, config: RunConfig, base: Callable[[Method], Tensor | None] = lambda _: None
+) -> Method:
+    """A trained method with the config's test-time settings, or under its strategy.
+
+    Args:
+        base: gives a method's features of training images, for a strategy that reads them.
+    """
     method = method.with_settings(**config.settings)
     method.mixed_precision = uses_bfloat16(config.precision, next(method.parameters()).device)
-    if config.strategy is not None:
-        method = method.under(registry.strategies.load(config.strategy)(**config.strategy_settings))
     method.mirrored = config.mirror
+    if config.strategy is not None:
+        strategy = registry.strategies.load(config.strategy)(**config.strategy_settings)
+        if strategy.reads_base and (features := base(method)) is not None:
+            strategy = strategy.given_base(features)
+        method = method.under(strategy)
+        method.mirrored = config.mirror
     return method

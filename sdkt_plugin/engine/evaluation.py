@@ -1,19 +1,26 @@
 """Testing a trained run, as often and in as many ways as wanted, on features computed once."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from sdkt_plugin import registry
 from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.dataset import Dataset, SplitName
 from sdkt_plugin.api.method import Method
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import tuning_points
 from sdkt_plugin.config.resolve import reconfigure
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.engine.assembly import as_tested
+from sdkt_plugin.engine.batches import batched, held_out_support
+from sdkt_plugin.engine.domains import Domains
 from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.engine.runs import Run, load_run
 from sdkt_plugin.engine.splits import Splits
@@ -33,11 +40,22 @@ def evaluate(
     dataset: Dataset | None = None,
 ) -> Result:
     """Test a trained run again, with other test-time keys, and add the result to its folder."""
-    return Tester.open(run_dir, changes, dataset).test_and_store(split)
+    return Tester.open(run_dir, changes, dataset, validating=split == "val").test_and_store(split)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A method as it is tested, with the settings and the calibration that were chosen for it."""
+
+    method: Method
+    calibration: Calibration
+    tuned: dict[str, Any] = field(default_factory=dict)
+    calibrated_on: str | None = None
+    notes: Sequence[str] = ()
 
 
 class Tester:
-    """Tests one run on one dataset.
+    """Tests one run.
 
     Attributes:
         config: the run's, with the test-time keys that differ from it in every test.
@@ -46,10 +64,10 @@ class Tester:
 
     __test__ = False  # For pytest, which collects by name.
 
-    def __init__(self, run: Run, splits: Splits, config: RunConfig, warm: bool = False) -> None:
-        self.run, self.splits, self.config, self.warm = run, splits, config, warm
+    def __init__(self, run: Run, domains: Domains, config: RunConfig, warm: bool = False) -> None:
+        self.run, self.domains, self.config, self.warm = run, domains, config, warm
         self.device = next(run.method.parameters()).device
-        self._evaluators: dict[tuple[str, str, bool], Evaluator] = {}
+        self._evaluators: dict[tuple[Splits, str, str, bool], Evaluator] = {}
 
     @classmethod
     def open(
@@ -58,55 +76,75 @@ class Tester:
         changes: Mapping[str, Any] | None = None,
         dataset: Dataset | None = None,
         warm: bool = False,
+        **uses: bool,
     ) -> "Tester":
-        """For a stored run, on the best device here unless `changes` names one."""
+        """For a stored run, on the best device here unless `changes` names one.
+
+        Args:
+            uses: `validating` and `tuning`; see `Domains`.
+        """
         changes = {"device": "auto", **(changes or {})}
         if dataset is not None:
             changes["dataset"] = dataset
         run = load_run(run_dir, str(changes["device"]))
-        config, backbone = reconfigure(run.config, changes), run.method.backbone
-        return cls(run, Splits.of(config, backbone, dataset), config, warm)
+        config, inherited = reconfigure(run.config, changes), run.folder.origin() or {}
+        own = replace(
+            run.config, data_root=config.data_root, skip_unreadable=config.skip_unreadable
+        )
+        domains = Domains(own, run.method.backbone, dataset, inherited.get("trained_on"), **uses)
+        return cls(run, domains, config, warm)
+
+    @property
+    def splits(self) -> Splits:
+        return self.domains.tested(self.config)
 
     def test(self, changes: Mapping[str, Any] | None = None, split: SplitName = "test") -> Result:
-        """Tune and calibrate on the validation classes, then measure on `split`."""
-        started = time.perf_counter()
-        config = reconfigure(self.config, changes) if changes else self.config
-        tested, protocol = self.splits[split], self.splits.protocol(config, split)
-        notes = tested.check_protocol(protocol)
+        """Tune and calibrate on validation classes, then measure on `split`."""
+        return self.measure(reconfigure(self.config, changes) if changes else self.config, split)
+
+    def measure(self, config: RunConfig, split: SplitName = "test") -> Result:
+        """The same for a config that `reconfigure` has made of the run's."""
+        started, splits, folder = time.perf_counter(), self.domains.tested(config), self.run.folder
+        tested, protocol = splits[split], splits.protocol(config, split)
+        notes, dataset = tested.check_protocol(protocol), splits.dataset
         with tally():
-            method, tuned, calibration = self.prepare(config)
+            prepared = self.prepare(config)
+            method, calibration = prepared.method, prepared.calibration
             with self.evaluator(split, config) as predict:
-                found = predict(method, protocol, config.seed, config.episodes, outsiders=True)
-        dataset = self.splits.dataset
+                found = predict(method, protocol, config.test_seed, config.episodes, outsiders=True)
+        notes = [*notes, *prepared.notes]
         if is_pretrained(config.backbone) and dataset.pretraining_note:
-            notes = [*notes, dataset.pretraining_note]
+            notes.append(dataset.pretraining_note)
         if found.unconverged:
-            notes = [*notes, f"{100 * found.unconverged:.3g}% of the RVM fits did not converge"]
+            notes.append(f"{100 * found.unconverged:.3g}% of the RVM fits did not converge")
         if found.warm:
-            notes = [*notes, "an RVM went on from its fit at the budget before; eval starts afresh"]
+            notes.append("an RVM went on from its fit at the budget before; eval starts afresh")
         own_strategy = registry.strategies.name_of(getattr(method, "Strategy", None))
         return Result(
             method=config.method,
             strategy=config.strategy or own_strategy,
             backbone=config.backbone,
             dataset=config.dataset,
-            data_digest=self.splits.digests(split).get(split),
-            trained_on=self.run.folder.trained_on(),
-            origin=self.run.folder.origin(),
+            data_digest=splits.digests(split).get(split),
+            data_stamp=self.domains.stamp(config),
+            all_classes=splits.whole,
+            origin=folder.origin(),
             split=split,
-            **vars(protocol),
+            sampler=config.sampler_label,
             seed=config.seed,
+            episode_seed=config.test_seed,
             transductive=method.transductive,
             episodes=config.episodes,
             classes=tested.count_classes(protocol),
-            support_size=protocol.ways * protocol.shots,
             temperature=None if dataset.regression else calibration.temperature,
-            train_seconds=self.run.folder.history()["seconds"],
+            calibrated_on=prepared.calibrated_on,
+            train_seconds=folder.history()["seconds"],
             test_seconds=time.perf_counter() - started,
-            run_dir=str(self.run.folder.path),
-            tuned=tuned,
+            tuned=prepared.tuned,
             notes=notes,
             config=config.to_dict(),
+            **folder.provenance(),
+            **found.sizes(protocol),
             **found.metrics(calibration),
         )
 
@@ -117,27 +155,59 @@ class Tester:
         self.run.folder.add_result(result, report)
         return result
 
-    def prepare(self, config: RunConfig) -> tuple[Method, dict[str, Any], Calibration]:
-        """The method as it is tested, the settings chosen for it, and its calibration."""
-        method = as_tested(self.run.method, config)
+    def prepare(self, config: RunConfig) -> Prepared:
+        notes: list[str] = []
+        method = as_tested(self.run.method, config, partial(self._base_features, config, notes))
         grid = method.tuning_grid if config.tune else {}
-        calibrating = config.probabilities == "calibrated" and not self.splits.dataset.regression
-        calibration = Calibration(link=config.probabilities)
+        regression = self.domains.tested(config).dataset.regression
+        calibrating = config.probabilities == "calibrated" and not regression
+        plain = Prepared(method, Calibration(link=config.probabilities), notes=notes)
         if not (grid or calibrating):
-            return method, {}, calibration
-        episodes = (self.splits.protocol(config, "val"), config.seed, config.val_episodes)
+            return plain
+        try:
+            splits = self.domains.validation(config)
+        except SdktError as error:
+            if grid:
+                raise
+            return self._calibrated_on_support(plain, config, reason=str(error))
+        episodes = (splits.protocol(config, "val"), config.test_seed, config.val_episodes)
         points = tuning_points(grid)
-        with self.evaluator("val", config) as predict:
+        with self.evaluator("val", config, splits) as predict:
             tried = ((point, predict(method.with_settings(**point), *episodes)) for point in points)
             tuned, found = max(tried, key=lambda each: merit(each[1].metrics()))
-        calibration = found.fit_calibration() if calibrating else calibration
-        return method.with_settings(**tuned), tuned, calibration
+        place = f"the validation classes of {splits.label}"
+        if splits.label != config.dataset_label:
+            notes.append(f"the temperature{' and the settings' * bool(grid)} came from {place}")
+        calibration = found.fit_calibration() if calibrating else plain.calibration
+        return Prepared(method.with_settings(**tuned), calibration, tuned, place, notes)
 
     @contextmanager
-    def evaluator(self, split: SplitName, config: RunConfig) -> Iterator[Evaluator]:
-        with self.splits.fed(split) as inputs:
+    def evaluator(
+        self, split: SplitName, config: RunConfig, splits: Splits | None = None
+    ) -> Iterator[Evaluator]:
+        splits = splits or self.domains.tested(config)
+        with splits.fed(split) as inputs:
             new = Evaluator(inputs, self.device, self.warm)
-            yield self._evaluators.setdefault((split, config.precision, config.mirror), new)
+            yield self._evaluators.setdefault((splits, split, config.precision, config.mirror), new)
+
+    def _calibrated_on_support(self, plain: Prepared, config: RunConfig, reason: str) -> Prepared:
+        """Without validation classes, on the labels that the tasks give the method anyway."""
+        protocol = self.domains.tested(config).protocol(config, "test")
+        episodes = (protocol, config.test_seed, min(config.val_episodes, config.episodes))
+        with self.evaluator("test", config) as predict:
+            found = predict(plain.method, *episodes, change=held_out_support)
+        if not found.batches:
+            note = f"probabilities are not calibrated: no support item is to spare, and {reason}"
+            return replace(plain, notes=[*plain.notes, note])
+        place = "support items held out of the test episodes"
+        notes = [*plain.notes, f"the temperature came from {place}, since {reason}"]
+        return replace(plain, calibration=found.fit_calibration(), calibrated_on=place, notes=notes)
+
+    def _base_features(self, config: RunConfig, notes: list[str], method: Method) -> Tensor | None:
+        if base := self.domains.base(config):
+            return base.base_features(method)
+        notes.append(f"{config.strategy} has no training images to read, and does without")
+        return None
 
     def _draw(self, result: Result, split: SplitName) -> None:
         path = self.run.folder.figure_path(result)
@@ -145,7 +215,13 @@ class Tester:
             plot_calibration(path, {result.label: result})
         elif self.run.method.backbone.input_shape == (1,):
             protocol = self.splits.protocol(self.config, split)
-            tasks = self.splits[split].episodes(protocol, result.seed, range(_TASKS_DRAWN))
+            tasks = next(
+                batched(
+                    lambda n: self.splits[split].episodes(protocol, self.config.test_seed, [n]),
+                    range(_TASKS_DRAWN),
+                    lambda _: _TASKS_DRAWN,
+                )
+            )[1]
             tasks = tasks.to(self.device)
             method = as_tested(self.run.method, self.config).with_settings(**result.tuned)
             plot_fits(path, method.adapt(tasks.support_x, tasks.support_y), tasks, result.label)

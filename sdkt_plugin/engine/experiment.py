@@ -21,6 +21,7 @@ from sdkt_plugin.base.settings import as_plain_data, without_defaults
 from sdkt_plugin.base.storage import fingerprint, tensor_fingerprint
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.engine.assembly import as_tested, build_backbone
+from sdkt_plugin.engine.domains import Domains
 from sdkt_plugin.engine.evaluation import Tester
 from sdkt_plugin.engine.origin import Origin
 from sdkt_plugin.engine.predictions import Evaluator
@@ -40,10 +41,17 @@ class Experiment:
     Args:
         dataset: one that is an object, in place of the one that the config names.
         pretrained: a stored backbone's `description`, to check a config without the hub.
+        first_test: the config of a test that follows, if the run's own test does not.
+        uses: `validating` and `tuning`; see `Domains`.
     """
 
     def __init__(
-        self, config: RunConfig, dataset: Dataset | None = None, pretrained: Any = None
+        self,
+        config: RunConfig,
+        dataset: Dataset | None = None,
+        pretrained: Any = None,
+        first_test: RunConfig | None = None,
+        **uses: bool,
     ) -> None:
         self.config, self.device = config, resolve_device(config.device)
         self.origin = Origin.open(config.init_run) if config.init_run else None
@@ -55,13 +63,16 @@ class Experiment:
             backbone = build_backbone(
                 config.backbone, (), config.image_size, config.finetune, pretrained
             )
-        self.splits = splits = Splits.of(config, backbone, dataset)
-        self.notes = [
-            note
-            for name in ("test", "val")
-            for note in splits[name].check_protocol(splits.protocol(config, name))
-        ]
-        sample = splits["val"].episodes(splits.protocol(config, "val"), 0, [0])
+        inherited = self.origin.folder.trained_on() if self.origin else None
+        self.domains = Domains(config, backbone, dataset, inherited, **uses)
+        self.splits = splits = self.domains.tested(config)
+        self.notes = [] if first_test else self._notes_on(splits, config, "test")
+        if config.total_steps or not (first_test or splits.whole):
+            self.notes += self._notes_on(splits, config, "val")
+            sample = splits["val"].episodes(splits.protocol(config, "val"), 0, [0])
+        else:
+            tested = self.domains.tested(test := first_test or config)
+            sample = tested["test"].episodes(tested.protocol(test, "test"), 0, [0])
         if splits.dataset.regression:
             problem = Problem(ways=None, outputs=sample.support_y[0, 0].numel())
         else:  # A run that trains nothing has no use for the training split, and does not read it.
@@ -78,9 +89,23 @@ class Experiment:
             self._require_features_of(sample.support_x[0, :2], "this dataset")
         for stage in config.stages():
             self._check(stage, sample.support_x[0, :2])
-        if config.ways * config.shots > MAX_DENSE_ITEMS:
-            self._try_support_size()
+        self._try_support_size(first_test or config)
         self._random_state = torch.get_rng_state()
+
+    def check_test(self, config: RunConfig, split: SplitName) -> None:
+        """Refuse now what `Tester.measure` would refuse of the data, after the training."""
+        splits = self.domains.tested(config)
+        self._notes_on(splits, config, split)
+        sample = splits[split].episodes(splits.protocol(config, split), 0, [0])
+        if config.dataset_label != self.config.dataset_label:
+            self._require_features_of(sample.support_x[0, :2], config.dataset)
+        if config.tune and as_tested(self.method, config).tuning_grid:
+            self.domains.validation(config)
+        self._try_support_size(config)
+
+    @staticmethod
+    def _notes_on(splits: Splits, config: RunConfig, name: SplitName) -> list[str]:
+        return splits[name].check_protocol(splits.protocol(config, name))
 
     def _check(self, stage: Stage, inputs: Tensor) -> None:
         split = self.splits["train"]
@@ -106,9 +131,11 @@ class Experiment:
             f"{source} gives {tuple(inputs.shape[1:])}; use one size, or conv4-pooled for any"
         )
 
-    def _try_support_size(self) -> None:
+    def _try_support_size(self, config: RunConfig) -> None:
         """Let a strategy that forms the whole kernel matrix refuse before any training."""
-        method, config = as_tested(self.method, self.config), self.config
+        if config.ways * config.shots <= MAX_DENSE_ITEMS:
+            return
+        method = as_tested(self.method, config)
         if isinstance(method, FeatureMethod):
             labels = torch.arange(config.ways * config.shots)[None] % config.ways
             features = torch.zeros(*labels.shape, method.backbone.out_features)
@@ -125,7 +152,9 @@ class Experiment:
         """Train into `folder`, or go on from the checkpoint or the weights that it holds."""
         config, method = self.config, self.method.to(self.device)
         torch.set_rng_state(self._random_state)  # As if no other had been made since.
-        folder.create(config, self.data_digests, self.origin and self.origin.record())
+        origin = self.origin and self.origin.record()
+        stamp = self.domains.stamp(config) if config.total_steps else None
+        folder.create(config, self.data_digests, origin=origin, stamp=stamp)
         if folder.weights_path.exists():
             load_weights(method, folder.weights()[0])
             return Run(folder, config, method.eval())
@@ -168,26 +197,24 @@ class Experiment:
         config, stages = self.config, self.config.stages()
         if not stages or stages[0].loss != "classes":
             return None
-        backbone = self.method.backbone
+        backbone, validated = self.method.backbone, self.splits.protocol(config, "val")
         return fingerprint(
             [
                 without_defaults(as_plain_data(stages[0]), Stage()),
                 [config.dataset, config.backbone, config.finetune, config.precision, config.seed],
-                vars(self.splits.protocol(config, "val")),
+                {k: repr(v) if k == "sampler" else v for k, v in vars(validated).items() if v},
                 [self.splits[name].content_digest() for name in ("train", "val")],
                 tensor_fingerprint(backbone.state_dict()),
             ]
         )[:16]
 
-    def run(
-        self, out: Path, report: Reporter | None = None, *, resume: bool = True, reuse: bool = False
-    ) -> Result:
+    def run(self, out: Path, report: Reporter | None = None, *, resume: bool = True) -> Result:
         """Train and test in a folder of its own under `out`; see `run_all`."""
-        with claim_run(out, self.config, self.data_digests, resume=resume, reuse=reuse) as folder:
+        with claim_run(out, self.config, self.data_digests, resume=resume) as folder:
             if folder.config_path.exists() and (finished := folder.own_result()):
                 folder.report(finished, report)
                 return finished
-            return Tester(self.train(folder), self.splits, self.config).test_and_store(
+            return Tester(self.train(folder), self.domains, self.config).test_and_store(
                 "test", report
             )
 
@@ -214,14 +241,12 @@ def run_all(
     report: Reporter,
     *,
     resume: bool = True,
-    reuse: bool = False,
 ) -> list[Result]:
     """Run each config, and `report` its result as soon as it is stored.
 
-    All are checked against the data before the first one trains. With `reuse`, a finished run of
-    an equal config under `out` is not repeated.
+    All are checked against the data before the first one trains.
     """
     waiting, results = [Experiment(config) for config in configs], []
     while waiting:  # Each is let go in its turn, and with it its share of the device.
-        results.append(waiting.pop(0).run(out, report, resume=resume, reuse=reuse))
+        results.append(waiting.pop(0).run(out, report, resume=resume))
     return results

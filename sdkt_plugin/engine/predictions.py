@@ -1,8 +1,10 @@
 """Adapting to numbered episodes of a split, and pooling what the heads predict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
+from statistics import fmean
 from typing import Any, TypeGuard
 
 import torch
@@ -17,6 +19,7 @@ from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.device import batch_values
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import progress_bar
+from sdkt_plugin.engine.batches import batched
 from sdkt_plugin.records import metrics
 from sdkt_plugin.rvm.convergence import tally
 
@@ -32,6 +35,7 @@ class Predictions:
 
     Attributes:
         contrasts: predictions for the queries and for as many outsiders, if those were asked for.
+        shapes: the ways, support items and queries of each task.
         distinct, per_head: the support items that each task reads in all, and by one head.
         stored: the numbers that each task's head keeps.
         unconverged: the share of the RVM fits that were cut short.
@@ -41,6 +45,7 @@ class Predictions:
     batches: list[Prediction] = field(default_factory=list)
     targets: list[Tensor] = field(default_factory=list)
     contrasts: list[tuple[Prediction, Prediction]] = field(default_factory=list)
+    shapes: list[tuple[int, int, int]] = field(default_factory=list)
     distinct: list[Tensor] = field(default_factory=list)
     per_head: list[Tensor] = field(default_factory=list)
     stored: list[Tensor] = field(default_factory=list)
@@ -56,6 +61,8 @@ class Predictions:
 
         self.batches.append(predict(episode.query_x))
         self.targets.append(episode.query_y.cpu())
+        tasks, queries = episode.query_y.shape[:2]
+        self.shapes += [(episode.ways or 1, episode.support_y.shape[1], queries)] * tasks
         if outsiders is not None and together:
             mixed, size = predict(torch.cat([episode.query_x, outsiders], 1)), outsiders.shape[1]
             self.contrasts.append(
@@ -70,12 +77,19 @@ class Predictions:
         self.backends |= {head.backend} if head.backend else set()
 
     def fit_calibration(self) -> Calibration:
-        joined = Prediction.join(self.batches)
-        return Calibration.fit(joined.scores, joined.variance, torch.cat(self.targets))
+        joined, targets = self._as_one_task()
+        return Calibration.fit(joined.scores, joined.variance, targets)
+
+    def _as_one_task(self) -> tuple[Prediction, Tensor]:
+        def flat(values: Tensor) -> Tensor:
+            return values.flatten(0, 1)[None]
+
+        joined = Prediction.join([batch.map(flat) for batch in self.batches], axis=1)
+        return joined, torch.cat(list(map(flat, self.targets)), 1)
 
     def metrics(self, calibration: Calibration | None = None) -> dict[str, Any]:
         """The metrics under `calibration`, or else under the best temperature for these."""
-        joined, targets = Prediction.join(self.batches), torch.cat(self.targets)
+        (joined, targets), sizes = self._as_one_task(), [queries for *_, queries in self.shapes]
         found = {
             "support_vectors": _mean(self.distinct),
             "support_vectors_per_head": _mean(self.per_head),
@@ -84,17 +98,27 @@ class Predictions:
             "backend": "+".join(sorted(self.backends)) or None,
         }
         if targets.is_floating_point():
-            return metrics.regression(joined.scores, joined.variance, targets) | found
+            return metrics.regression(joined.scores, joined.variance, targets, sizes) | found
         calibration = calibration or self.fit_calibration()
         joined = replace(joined, calibration=calibration)
-        found = metrics.classification(joined.log_probabilities, targets) | found
-        if self.contrasts:
-            inside, outside = (
-                _doubts(replace(Prediction.join(side), calibration=calibration))
-                for side in zip(*self.contrasts, strict=True)
-            )
-            found |= {name: metrics.auroc(inside[name], outside[name]) for name in inside}
-        return found
+        found = metrics.classification(joined.log_probabilities, targets, sizes) | found
+        separations: dict[str, list[float]] = {}
+        for sides in self.contrasts:
+            inside, outside = (_doubts(replace(side, calibration=calibration)) for side in sides)
+            for name, doubt in inside.items():
+                separation = metrics.auroc(doubt, outside[name])
+                separations.setdefault(name, []).extend([separation] * len(doubt))
+        return found | {name: fmean(values) for name, values in separations.items()}
+
+    def sizes(self, protocol: Protocol) -> dict[str, Any]:
+        """The shape of the tasks: the protocol's or, if they have others, the mean of those."""
+        ways, support, queries = (fmean(each) for each in zip(*self.shapes, strict=True))
+        if varying := len(set(self.shapes)) > 1 or protocol.least != replace(
+            protocol, sampler=None
+        ):
+            protocol = Protocol(round(ways), round(support / ways), round(queries / ways))
+        shape = {"ways": protocol.ways, "shots": protocol.shots, "queries": protocol.queries}
+        return shape | {"support_size": round(support), "varying": varying}
 
 
 class Evaluator:
@@ -111,17 +135,30 @@ class Evaluator:
         self._batch_values = batch_values(device, 2**21, 2**28, _BYTES_A_VALUE)
 
     def __call__(
-        self, method: Method, protocol: Protocol, seed: int, episodes: int, outsiders: bool = False
+        self,
+        method: Method,
+        protocol: Protocol,
+        seed: int,
+        episodes: int,
+        outsiders: bool = False,
+        change: Callable[[Episode], Episode] | None = None,
     ) -> Predictions:
+        """With `change`, what that makes of each episode is tested, if it has any queries."""
         split, found = self.inputs_of(method), Predictions()
+
+        def draw(number: int) -> Episode:
+            episode = split.episodes(protocol, seed, [number])
+            return change(episode) if change else episode
+
         bar = progress_bar(f"Episodes of {split.name}", episodes)
         with evaluating(method), tally() as fits, bar as advance:
-            for numbers in self._batches(method, split, protocol, seed, episodes):
-                parts = split.episodes(protocol, seed, numbers).to(self.device).even_parts()
+            for numbers, batch in batched(draw, range(episodes), partial(self._fitting, method)):
+                parts = batch.to(self.device).even_parts() if batch.query_y.numel() else []
                 others = split.draw_outsiders(protocol, seed, numbers) if outsiders else None
                 strangers = () if others is None else send(others, self.device).chunk(len(parts))
                 for part, (episode, stranger) in enumerate(zip_longest(parts, strangers)):
-                    head = self._adapt(method, episode, (protocol, seed, numbers, part), found)
+                    place = (protocol, seed, numbers, part, change)
+                    head = self._adapt(method, episode, place, found)
                     found.add(head, episode, stranger, method.transductive)
                 advance(len(numbers))
         found.unconverged = fits.share
@@ -157,22 +194,19 @@ class Evaluator:
         self._warm_starts[key] = head.warm_start
         return head
 
-    def _batches(
-        self, method: Method, split: Split, protocol: Protocol, seed: int, episodes: int
-    ) -> Iterator[list[int]]:
-        """Episode numbers, in batches that fit in memory."""
-        width = split.episodes(protocol, seed, [0]).support_x[0, 0].numel()
+    def _fitting(self, method: Method, episode: Episode) -> int:
+        """How many such episodes a batch has room for."""
+        if method.transductive and not _takes_features(method):
+            return 1
+        width = episode.support_x[0, 0].numel()
         if not isinstance(method, FeatureMethod):
             width *= _ACTIVATIONS_PER_INPUT
-        values = protocol.items * (width + protocol.items * protocol.ways)
-        size = 1 if method.transductive else max(self._batch_values // values, 1)
-        for start in range(0, episodes, size):
-            yield list(range(start, min(start + size, episodes)))
+        items = episode.support_y.shape[1] + episode.query_y.shape[1]
+        return max(self._batch_values // (items * (width + items * (episode.ways or 1))), 1)
 
 
 def _takes_features(method: Method) -> TypeGuard[FeatureMethod]:
-    """Whether an item's features are the same in every episode, and so can be kept."""
-    return isinstance(method, FeatureMethod) and not method.transductive
+    return isinstance(method, FeatureMethod) and method.encodes_apart
 
 
 def _doubts(prediction: Prediction) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """A trained run: its weights on disk, and the method that they load into."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.engine.assembly import as_tested, build_backbone
+from sdkt_plugin.engine.domains import Domains
+from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import WEIGHTS, RunFolder
 
 
@@ -34,11 +36,20 @@ class Run:
 
     def adapt(self, support_x: Tensor, support_y: Tensor) -> Head:
         """Adapt as the run's own test did: with its strategy, tuned settings and temperature."""
-        tested = self.folder.own_result(split=None)
-        method = as_tested(self.method, self.config).with_settings(**tested.tuned if tested else {})
-        temperature = (tested and tested.temperature) or 1.0
-        calibration = Calibration(temperature, self.config.probabilities)
-        return replace(method.adapt(support_x, support_y), calibration=calibration)
+        return self.as_in(self.folder.own_result(split=None))(support_x, support_y)
+
+    def as_in(self, test: Result | None) -> Callable[[Tensor, Tensor], Head]:
+        """The same as `adapt`, after any one of its results."""
+        config = RunConfig(**test.config) if test else self.config
+        method = as_tested(self.method, config, self.base_features)
+        method = method.with_settings(**test.tuned if test else {})
+        calibration = Calibration((test and test.temperature) or 1.0, config.probabilities)
+        return lambda x, y: replace(method.adapt(x, y), calibration=calibration)
+
+    def base_features(self, method: Method) -> Tensor | None:
+        """See `as_tested`. They need the training data."""
+        base = Domains(self.config, method.backbone).base(self.config)
+        return base.base_features(method) if base else None
 
 
 def describe(encoder: Encoder) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -11,33 +11,51 @@ from torch import Tensor
 from sdkt_plugin.api.backbone import Backbone
 from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import send
+from sdkt_plugin.api.method import Method
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.storage import tensor_fingerprint
-from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.engine.assembly import build_dataset
+from sdkt_plugin.config.run_config import OBJECT, RunConfig
+from sdkt_plugin.engine.assembly import build_protocol
 
 _PRETRAINED_CHUNK = 32
+_BASE_ITEMS = 1024
 
 
 class Splits:
-    """The splits of a dataset, for a method on `backbone`."""
+    """The splits of a dataset, for a method on `backbone`.
 
-    def __init__(self, dataset: Dataset, backbone: Backbone | None, named: bool = True) -> None:
-        self.dataset, self._named = dataset, named
+    Attributes:
+        label: the dataset's, as `RunConfig.dataset_label` has it.
+        whole: whether classes are tested that the dataset would otherwise keep for training.
+    """
+
+    def __init__(
+        self, dataset: Dataset, backbone: Backbone | None, label: str, whole: bool = False
+    ) -> None:
+        self.dataset, self.label, self.whole = dataset, label, whole
         frozen = isinstance(backbone, PretrainedBackbone) and backbone.frozen
         self._frozen: PretrainedBackbone | None = backbone if frozen else None  # type: ignore[assignment]
         self._loaded: dict[str, Split] = {}
         self._features: dict[str, Split | None] = {}
+        self._undivided: dict[int, Splits | None] = {}
 
-    @classmethod
-    def of(cls, config: RunConfig, backbone: Backbone | None, given: Dataset | None) -> "Splits":
-        """Those of a dataset that was `given` as an object, or else of the one the config names."""
-        return cls(given or build_dataset(config, backbone), backbone, named=given is None)
+    def undivided(self, seen: Dataset | None) -> "Splits | None":
+        """See `Dataset.undivided`."""
+        if id(seen) not in self._undivided:
+            whole = self.dataset.undivided(seen)
+            splits = Splits(whole, self._frozen, self.label, whole=True) if whole else None
+            self._undivided[id(seen)] = splits
+        return self._undivided[id(seen)]
+
+    @cached_property
+    def stamp(self) -> str | None:
+        return self.dataset.stamp()
 
     def digests(self, *names: SplitName) -> dict[str, str]:
         """What tells a dataset that is an object from another; nothing for one with a name."""
-        return {name: self[name].content_digest() for name in names if not self._named}
+        return {n: self[n].content_digest() for n in names if self.label.startswith(OBJECT)}
 
     def __getitem__(self, name: SplitName) -> Split:
         if name not in self._loaded:
@@ -46,7 +64,12 @@ class Splits:
 
     def protocol(self, config: RunConfig, name: SplitName) -> Protocol:
         """The config's test protocol; on validation classes, with no more ways than they allow."""
-        protocol = Protocol(config.ways, config.shots, config.queries)
+        protocol = build_protocol(config)
+        if protocol.sampler and not self[name].takes_samplers:
+            raise SdktError(
+                f"{self.label} draws its own episodes, and takes no sampler; leave out "
+                f"{config.episode_sampler}"
+            )
         if name == "val" and (usable := self[name].count_classes(protocol)) is not None:
             return replace(protocol, ways=max(min(protocol.ways, usable), 2))
         return protocol
@@ -72,6 +95,12 @@ class Splits:
                 yield split
         finally:
             split.save_features()
+
+    def base_features(self, method: Method) -> Tensor:
+        """A method's features of a sample of the training images."""
+        with self.fed("train") as split:
+            images = split.minibatch(_BASE_ITEMS, 0, 0).support_x
+            return method.encode(send(images, next(method.parameters()).device))[0]
 
 
 def _trunk_features(backbone: PretrainedBackbone, images: Tensor) -> Tensor:

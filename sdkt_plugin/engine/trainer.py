@@ -12,6 +12,7 @@ from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import Method
 from sdkt_plugin.data.augment import mild_crop_and_flip
 from sdkt_plugin.engine.base_classifier import BaseClassifier
+from sdkt_plugin.engine.batches import batched
 from sdkt_plugin.engine.optimisers import Optimisers
 
 
@@ -42,16 +43,21 @@ class Trainer:
         self.optimisers = Optimisers(self.learner, stage)
         self._generator = torch.Generator(self.device)
 
-    def draw(self, step: int) -> Episode:
-        """The resized and augmented batch of one step, on the device."""
-        stage, own_step = self.stage, step - self.steps.start
+    def draw(self, step: int) -> list[Episode]:
+        """The resized and augmented tasks of one step, on the device: a batch of each shape."""
+        stage = self.stage
         if stage.loss == "classes":
-            episode = self.split.minibatch(stage.batch_size, self.seed, step)
-        else:
-            numbers = range(step * stage.tasks_per_step, (step + 1) * stage.tasks_per_step)
-            episode = self.split.episodes(
-                training_protocol(stage, self.learner), self.seed, numbers
-            )
+            return [self._prepared(self.split.minibatch(stage.batch_size, self.seed, step), step)]
+        protocol, count = training_protocol(stage, self.learner), stage.tasks_per_step
+        batches = batched(
+            lambda number: self.split.episodes(protocol, self.seed, [number]),
+            range(step * count, (step + 1) * count),
+            lambda _: count,
+        )
+        return [self._prepared(episode, step) for _, episode in batches]
+
+    def _prepared(self, episode: Episode, step: int) -> Episode:
+        stage, own_step = self.stage, step - self.steps.start
         episode = replace(episode, stage=stage.name, progress=own_step / stage.steps).to(
             self.device
         )
@@ -65,13 +71,17 @@ class Trainer:
         )
         return replace(episode, support_x=support, query_x=query)
 
-    def step(self, step: int, episode: Episode) -> Tensor:
+    def step(self, step: int, batches: list[Episode]) -> Tensor:
         """One update. Returns the loss, still on the device."""
         # For dropout and the like. The generators differ from the one that augments.
         torch.default_generator.manual_seed(self._seed_of(step) + 1)
         if self.device.type == "cuda":
             torch.cuda.manual_seed_all(self._seed_of(step) + 1)
-        loss = self.learner.loss(episode)
+        losses, tasks = list(map(self.learner.loss, batches)), [len(b.query_y) for b in batches]
+        loss = losses[0]
+        if len(losses) > 1:
+            loss = torch.stack([each * n for each, n in zip(losses, tasks, strict=True)]).sum()
+            loss = loss / sum(tasks)
         if loss.requires_grad:
             self.optimisers.update(loss, step - self.steps.start)
         return loss.detach()

@@ -16,7 +16,16 @@ from sdkt_plugin.records.conditions import Conditions
 
 DEFAULT_STRATEGIES = ("rvm-shared", "gp", "svm")
 
-_DECIDE_THE_EPISODE = ("dataset", "data_root", "ways", "shots", "queries", "seed")
+_DECIDE_THE_EPISODE: tuple[str, ...] = (
+    "dataset",
+    "data_root",
+    "ways",
+    "shots",
+    "queries",
+    "seed",
+    "episode_seed",
+)
+_DECIDE_THE_EPISODE += ("episode_sampler", "dataset_settings", "sampler_settings")
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,9 @@ def choose_contenders(
         )
     keys |= {key: getattr(first.config, key) for key in _DECIDE_THE_EPISODE}
     testers = [first, *(Tester.open(run_dir, keys) for run_dir in run_dirs[1:])]
+    if len({tester.splits.whole for tester in testers}) > 1:  # One was trained on this folder.
+        testers = [Tester.open(run_dir, keys, validating=True) for run_dir in run_dirs]
+        first = testers[0]
     if len(testers) == 1 and not strategies:
         method = getattr(first.run.method, "Strategy", None)
         own = first.config.strategy or registry.strategies.name_of(method)

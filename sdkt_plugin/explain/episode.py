@@ -41,26 +41,29 @@ def explain_episode(
     contenders = choose_contenders(run_dirs, strategies, changes or {})
     tester, config = contenders[0].tester, contenders[0].config
     split = tester.splits["test"]
-    episode = split.episodes(tester.splits.protocol(config, "test"), config.seed, [number])
+    episode = split.episodes(tester.splits.protocol(config, "test"), config.test_seed, [number])
     support = _items(split, episode.support_x, episode.support_index, episode.support_class)
     queries = _items(split, episode.query_x, episode.query_index, episode.query_class)
     names = dict(zip(episode.support_y[0].tolist(), support, strict=True))
     classes = [str(names[label].label) for label in sorted(names)]
 
+    counts = episode.support_y[0].bincount()
+    shots, most = int(counts.min()), int(counts.max())
+    task = f"{len(classes)}-way {shots}{f' to {most}' * (most > shots)}-shot"
     # With one shot, leaving out an image would leave out its class.
-    numbers = range(number, number + faithfulness_episodes * (config.shots > 1))
+    numbers = range(number, number + faithfulness_episodes * (shots > 1))
     panels = [_panel(each, number, numbers, classes, support, queries) for each in contenders]
     backbones = " and ".join(dict.fromkeys(each.config.backbone for each in contenders))
     return Report(
         title=f"{Path(config.dataset).name}, test episode {number}",
-        subtitle=f"{config.ways}-way {config.shots}-shot, {backbones}, seed {config.seed}",
+        subtitle=f"{task}, {backbones}, seed {config.test_seed}",
         classes=classes,
         support=support,
         panels=panels,
         doubts=_doubts(
             as_tested(tester.run.method, config), episode.to(tester.device), classes, support
         )
-        if config.shots > 1
+        if shots > 1
         else None,
     )
 
@@ -74,7 +77,8 @@ def _panel(
     queries: Sequence[Item],
 ) -> Panel:
     tester, config = contender.tester, contender.config
-    method, _, calibration = tester.prepare(config)
+    prepared = tester.prepare(config)
+    method, calibration = prepared.method, prepared.calibration
     with tester.evaluator("test", config) as evaluator:
         split, protocol = evaluator.inputs_of(method), tester.splits.protocol(config, "test")
 
@@ -82,7 +86,7 @@ def _panel(
             return replace(evaluator.fit(method, inputs, labels), calibration=calibration)
 
         def draw(number: int) -> tuple[Tensor, Tensor, Tensor]:
-            episode = split.episodes(protocol, config.seed, [number]).to(tester.device)
+            episode = split.episodes(protocol, config.test_seed, [number]).to(tester.device)
             return episode.support_x, episode.support_y, episode.query_x
 
         support_x, support_y, query_x = draw(number)
@@ -94,7 +98,9 @@ def _panel(
             # Another seed than the episode's own, whose first draws chose its classes.
             faithfulness = Faithfulness.pool(
                 [
-                    measure_faithfulness(fit, *draw(n), split.random_state(config.seed + 2**33, n))
+                    measure_faithfulness(
+                        fit, *draw(n), split.random_state(config.test_seed + 2**33, n)
+                    )
                     for n in track(faithfulness_numbers, contender.name)
                 ]
             )

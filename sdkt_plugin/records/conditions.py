@@ -1,7 +1,8 @@
 """Whether two results may be ranked against each other. Tables, fronts and ASHA all ask here."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
@@ -29,12 +30,15 @@ class Conditions:
     transductive: bool
     backbone: str
     trained_on: str | None
+    sampler: str | None = None
+    all_classes: bool = False
 
     @classmethod
     def of(cls, result: Result) -> "Conditions":
-        dataset = name_with_digest(result.dataset, result.data_digest)
+        dataset = name_with_digest(RunConfig(**result.config).dataset_label, result.data_digest)
         found = {"split": result.split, "transductive": result.transductive, "dataset": dataset}
-        return cls.asked_by(result.config, **found, trained_on=result.trained_on)
+        asked = cls.asked_by(result.config, **found, trained_on=result.trained_on)
+        return replace(asked, all_classes=result.all_classes)
 
     @classmethod
     def asked_by(
@@ -46,10 +50,15 @@ class Conditions:
         trained_on: Any = None,
     ) -> "Conditions":
         """Those of a config's test. Unless told, it was trained on the dataset of that test."""
-        trained_on = trained_on or (config["dataset"] if RunConfig(**config).total_steps else None)
-        protocol = config["ways"], config["shots"], config["queries"]
-        dataset = dataset or config["dataset"]
-        return cls(dataset, *protocol, split, transductive, config["backbone"], trained_on)
+        run = RunConfig(**config)
+        trained_on = trained_on or (run.dataset_label if run.total_steps else None)
+        task = dataset or run.dataset_label, run.ways, run.shots, run.queries
+        return cls(*task, split, transductive, run.backbone, trained_on, run.sampler_label)
+
+    @property
+    def data(self) -> str:
+        """The dataset, as a title names it."""
+        return self.dataset + ", all classes" * self.all_classes
 
     @property
     def encoder(self) -> str:
@@ -71,6 +80,11 @@ class Conditions:
 
 def name_with_digest(dataset: str, digest: str | None) -> str:
     return f"{dataset}#{digest[:8]}" if digest else dataset
+
+
+def short_names(datasets: str) -> str:
+    """A `Result.trained_on` or a dataset, with only the last part of any path."""
+    return " then ".join(Path(name).name for name in datasets.split(" then "))
 
 
 def comparable(items: Iterable[T], result_of: Callable[[T], Result]) -> dict[Conditions, list[T]]:

@@ -10,6 +10,9 @@ _BINS = 15
 _COVERAGE_POINTS = 20
 Z95 = 1.959964
 
+Sizes = list[int] | None
+"""How many queries each episode has, if all episodes are given as one."""
+
 
 def interval95(per_episode: Tensor) -> float:
     """The half-width of the 95% interval of a mean over episodes; zero for a single one."""
@@ -18,11 +21,13 @@ def interval95(per_episode: Tensor) -> float:
     return Z95 * float(per_episode.double().std()) / math.sqrt(len(per_episode))
 
 
-def classification(log_probabilities: Tensor, labels: Tensor) -> dict[str, Any]:
+def classification(
+    log_probabilities: Tensor, labels: Tensor, sizes: Sizes = None
+) -> dict[str, Any]:
     """Metrics and curves of log-probabilities `(episodes, queries, classes)`."""
     log_confidence, predicted = log_probabilities.double().max(-1)
     correct = (predicted == labels).double()
-    per_episode = correct.mean(1)
+    per_episode = _episode_means(correct, sizes)
     reliability = _reliability(log_confidence.exp().flatten(), correct.flatten())
     surest_first = correct.flatten()[log_confidence.flatten().argsort(descending=True, stable=True)]
     shares = [point / _COVERAGE_POINTS for point in range(1, _COVERAGE_POINTS + 1)]
@@ -42,10 +47,12 @@ def classification(log_probabilities: Tensor, labels: Tensor) -> dict[str, Any]:
     }
 
 
-def regression(mean: Tensor, variance: Tensor | None, targets: Tensor) -> dict[str, Any]:
+def regression(
+    mean: Tensor, variance: Tensor | None, targets: Tensor, sizes: Sizes = None
+) -> dict[str, Any]:
     """Metrics of a Gaussian prediction `(episodes, queries, outputs)`, against noisy targets."""
     squared = (mean.double() - targets.view_as(mean)).square()
-    per_episode = squared.mean((1, 2))
+    per_episode = _episode_means(squared.mean(2), sizes)
     metrics = {
         "mse": float(per_episode.mean()),
         "mse_ci95": interval95(per_episode),
@@ -67,6 +74,12 @@ def auroc(insiders: Tensor, outsiders: Tensor) -> float:
         ranked, outsiders, right=True
     )
     return float(below.double().mean()) / (2 * insiders.shape[1])
+
+
+def _episode_means(values: Tensor, sizes: Sizes) -> Tensor:
+    if sizes is None:
+        return values.mean(1)
+    return torch.stack([episode.mean() for episode in values[0].split(sizes)])
 
 
 def _reliability(confidence: Tensor, correct: Tensor) -> list[list[float]]:

@@ -9,7 +9,8 @@ _CLASS_METRICS = ("accuracy", "accuracy_ci95", "ece", "temperature")
 _OUTSIDER_METRICS = ("auroc", "auroc_probability", "auroc_variance")
 _REGRESSION_METRICS = ("mse", "mse_ci95", "coverage95")
 # The numbers of a result that say what was tested. Its others say how well that went.
-_DESCRIPTIVE = ("ways", "shots", "queries", "seed", "episodes", "transductive")
+_DESCRIPTIVE: tuple[str, ...] = ("ways", "shots", "queries", "seed", "episodes", "transductive")
+_DESCRIPTIVE += ("train_seed", "episode_seed", "varying", "all_classes", "seeds")
 
 
 def merit(metrics: Mapping[str, Any], prefix: str = "") -> float:
@@ -32,7 +33,16 @@ class Result:
             `auroc_probability` and `auroc_variance` are the same for those two instead.
         unconverged: the share of the test's RVM fits that were cut short; None if it made none.
         trained_on: the dataset of the meta-training; None if there was none.
+        training: a digest that the trainings share which differ in their seed alone.
+        train_seed, episode_seed: what decided the weights, and what the episodes. `seed` is the
+            config's.
+        seeds: how many trainings it is the mean of.
+        sampler: with its settings; None for balanced episodes.
+        varying: whether tasks differed in shape. `ways`, `shots` and `queries` are then means.
+        all_classes: whether a folder gave the classes too that it would keep for a training on it.
+        calibrated_on: where the temperature was fitted, and any tuning done; None if neither was.
         data_digest: of the tested split's content, if the dataset was an object.
+        data_stamp: see `Dataset.stamp`.
         origin: the run that `init_run` names: its `run_dir`, `run_id`, `method`, `trained_on`, and
             the `train_seconds` that it cost, which are not among this result's.
         tuned: the settings that `tune=true` chose on validation classes.
@@ -71,7 +81,16 @@ class Result:
     stored_values: float | None = None
     unconverged: float | None = None
     trained_on: str | None = None
+    training: str | None = None
+    train_seed: int | None = None
+    episode_seed: int | None = None
+    seeds: int = 1
+    sampler: str | None = None
+    varying: bool = False
+    all_classes: bool = False
+    calibrated_on: str | None = None
     data_digest: str | None = None
+    data_stamp: str | None = None
     origin: dict[str, Any] | None = None
     train_seconds: float
     test_seconds: float
@@ -90,6 +109,11 @@ class Result:
     def merit(self) -> float:
         """Accuracy, or minus the squared error."""
         return merit(vars(self))
+
+    @property
+    def interval(self) -> float:
+        """The half-width of the 95% interval of `merit`."""
+        return self.accuracy_ci95 or self.mse_ci95 or 0.0
 
     @property
     def vectors(self) -> float:

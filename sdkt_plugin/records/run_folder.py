@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +17,8 @@ from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.folders import claim, in_numbered_order, numbered
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
-from sdkt_plugin.base.storage import Format, fingerprint, write_text
-from sdkt_plugin.config.identity import identity, same_run
+from sdkt_plugin.base.storage import Format, atomic_path, fingerprint, write_text
+from sdkt_plugin.config.identity import identity, identity_of_training, same_run
 from sdkt_plugin.config.run_config import RUN, RunConfig
 from sdkt_plugin.records.conditions import name_with_digest
 from sdkt_plugin.records.result import Result
@@ -25,7 +26,7 @@ from sdkt_plugin.records.result import Result
 VERSIONS = Format("sdkt-versions", 1)
 HISTORY = Format("sdkt-history", 1)
 WEIGHTS = Format("sdkt-weights", 1)
-RESULT = Format("sdkt-result", 2)
+RESULT = Format("sdkt-result", 3)
 
 Reporter = Callable[[Result], None]
 
@@ -43,21 +44,29 @@ class RunFolder:
         self.weights_path = self.path / "weights.safetensors"
         self.checkpoint_path = self.path / "checkpoint.safetensors"
 
-    def create(
-        self, config: RunConfig, data: Mapping[str, str] | None = None, origin: Any = None
-    ) -> None:
-        """Start a run here, or make sure that the one that is here is this one; see `holds`."""
+    def create(self, config: RunConfig, data: Mapping[str, str] | None = None, **more: Any) -> None:
+        """Start a run here, or make sure that the one that is here trains as this one would.
+
+        Args:
+            more: what `origin`, `stamp` and `training` are to return.
+        """
         if not self.config_path.exists():
-            record = {
-                "id": uuid.uuid4().hex,
-                "config": config.to_dict(),
-                "data": data,
-                "origin": origin,
-            }
+            record = {"id": uuid.uuid4().hex, "config": config.to_dict(), "data": data, **more}
             VERSIONS.write_json(self.versions_path, {"versions": installed_versions()})
             RUN.write_json(self.config_path, {k: v for k, v in record.items() if v})
-        elif not self.holds(config, data):
+        elif identity_of_training(self.config()) != identity_of_training(config) or not self.holds(
+            self.config(), data
+        ):
             raise SdktError(f"{self.path} holds a run with another config; choose another folder")
+
+    def borrow(self, trained: "RunFolder", config: RunConfig) -> None:
+        """Become a run of `config` whose weights are another run's."""
+        record = trained._record()
+        kept = {key: record.get(key) for key in ("origin", "stamp")}
+        self.create(config, record.get("data"), **kept, training=trained.training().to_dict())
+        for path in (trained.history_path, trained.weights_path):
+            with atomic_path(self.path / path.name) as scratch:
+                shutil.copyfile(path, scratch)
 
     def holds(self, config: RunConfig, data: Mapping[str, str] | None = None) -> bool:
         """Whether this is a run of `config`, and of the splits whose digests are in `data`."""
@@ -65,6 +74,15 @@ class RunFolder:
 
     def config(self) -> RunConfig:
         return validate(RunConfig, self._record().get("config", {"?": None}), str(self.config_path))
+
+    def training(self) -> RunConfig:
+        """The config that the weights were trained with. That of a sweep's trial may differ."""
+        shared = self._record().get("training")
+        return validate(RunConfig, shared, str(self.config_path)) if shared else self.config()
+
+    def stamp(self) -> str | None:
+        """`Dataset.stamp` when the training began."""
+        return self._record().get("stamp")
 
     def id(self) -> str:
         """What tells this run from every other, and survives moving or copying the folder."""
@@ -92,7 +110,11 @@ class RunFolder:
 
     def trained_on(self) -> str | None:
         config, data = self.config(), self._record().get("data", {})
-        own = name_with_digest(config.dataset, data.get("train")) if config.total_steps else None
+        own = (
+            name_with_digest(config.dataset_label, data.get("train"))
+            if config.total_steps
+            else None
+        )
         earlier = (self.origin() or {}).get("trained_on") or ""
         return " then ".join(filter(None, dict.fromkeys([*earlier.split(" then "), own]))) or None
 
@@ -101,8 +123,19 @@ class RunFolder:
         return self._results("results/[!.]*.json")
 
     def located(self, result: Result) -> Result:
-        """A result of this run: the folder may have moved, and format 1 lacks `trained_on`."""
-        return replace(result, run_dir=str(self.path), trained_on=self.trained_on())
+        """A result of this run: the folder may have moved, and older formats lack some fields."""
+        return _with(result, self.provenance())
+
+    def provenance(self) -> dict[str, Any]:
+        """What each of its results says of the training."""
+        trained, record = self.training(), self._record()
+        recipe = [identity_of_training(replace(trained, seed=0)), record.get("data"), self.stamp()]
+        return {
+            "run_dir": str(self.path),
+            "trained_on": self.trained_on(),
+            "training": fingerprint(recipe)[:16],
+            "train_seed": trained.seed,
+        }
 
     def is_own(self, result: Result) -> bool:
         """Whether a result is a test with the run's own config."""
@@ -138,7 +171,8 @@ class RunFolder:
 
     def _results(self, pattern: str) -> list[Result]:
         paths = sorted(self.path.glob(pattern))
-        return [self.located(validate(Result, RESULT.read_json(path), str(path))) for path in paths]
+        known = self.provenance() if paths else {}
+        return [_with(validate(Result, RESULT.read_json(p), str(p)), known) for p in paths]
 
     def _mark(self, result: Result) -> Path:
         return self.path / "results" / f".unreported-{result.id[:8]}"
@@ -151,6 +185,10 @@ class RunFolder:
         return RUN.read_json(self.config_path)
 
 
+def _with(result: Result, provenance: dict[str, Any]) -> Result:
+    return replace(result, **provenance, episode_seed=RunConfig(**result.config).test_seed)
+
+
 @contextmanager
 def claim_run(
     out: Path,
@@ -158,14 +196,12 @@ def claim_run(
     data: Mapping[str, str] | None = None,
     *,
     resume: bool = True,
-    reuse: bool = False,
 ) -> Iterator[RunFolder]:
     """Lock a folder under `out` for `config`: an interrupted run of it, or else a new folder.
 
-    A finished run is taken only with `reuse`, since code or data may have changed since.
+    A finished run is never taken, since code or data may have changed since.
     """
-    label = re.sub(r"[^\w.-]+", "_", f"{Path(config.dataset).name[:40]}-{config.method}")
-    stem = f"{label}-{(fingerprint([identity(config), data]) if data else identity(config))[:8]}"
+    label, stem = folder_names(config, data)
 
     def is_older_match(path: Path) -> bool:
         # Another release may have given the same run another name.
@@ -180,14 +216,21 @@ def claim_run(
         try:
             own = folder.own_result()
             unfinished = own is None or folder.awaits_report(own)
-            return folder.holds(config, data) and (reuse or (resume and unfinished))
+            return folder.holds(config, data) and resume and unfinished
         except SdktError as error:
             notice(f"Leaving {folder.path} alone: {error}")
             return False
 
     older = in_numbered_order(filter(is_older_match, out.glob(f"{label}-*")))
-    with claim(chain(older, numbered(out / stem)), usable, wait=reuse) as path:
+    with claim(chain(older, numbered(out / stem)), usable) as path:
         yield RunFolder(path)
+
+
+def folder_names(config: RunConfig, data: Mapping[str, str] | None = None) -> tuple[str, str]:
+    """How the names start of the runs of this dataset and method, and of this very run."""
+    label = re.sub(r"[^\w.-]+", "_", f"{Path(config.dataset).name[:40]}-{config.method}")
+    digest = fingerprint([identity(config), data]) if data else identity(config)
+    return label, f"{label}-{digest[:8]}"
 
 
 def installed_versions() -> dict[str, str]:

@@ -18,8 +18,8 @@ from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.records.trial import Status, Trial
 
-SWEEP = Format("sdkt-sweep", 1)
-TRIAL = Format("sdkt-trial", 2)
+SWEEP = Format("sdkt-sweep", 2)
+TRIAL = Format("sdkt-trial", 3)
 
 
 @dataclass

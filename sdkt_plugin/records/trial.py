@@ -1,15 +1,12 @@
 """The record of one trial."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sdkt_plugin.base.settings import field_names
-from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.config.files import format_assignments
 from sdkt_plugin.config.run_config import RunConfig
+from sdkt_plugin.records.pooling import mean_result
 from sdkt_plugin.records.result import Result
 
 Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
@@ -29,6 +26,7 @@ class Trial:
         rows: the training history of the first seed.
         placements: the host, Ray node, GPUs and threads of each attempt.
         transductive: whether its method is, once its training has said so.
+        trainings: for each seed, the config of a training that it shares; else empty.
     """
 
     number: int
@@ -44,6 +42,7 @@ class Trial:
     placements: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     transductive: bool = False
+    trainings: list[RunConfig] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -96,16 +95,3 @@ class Trial:
 
 def trial_name(number: int) -> str:
     return f"trial-{number:03}"
-
-
-def mean_result(results: Sequence[Result]) -> Result:
-    """The mean over seeds. Its intervals are those of a mean of independent estimates."""
-    if len(results) == 1:
-        return results[0]
-    measured = [result.measures() for result in results]
-    means: dict[str, Any] = {}
-    for name in measured[0].keys() - {"classes", "support_size"}:
-        values = [metrics[name] for metrics in measured]
-        means[name] = math.hypot(*values) / len(values) if name.endswith("ci95") else fmean(values)
-    identity = fingerprint([result.id for result in results])[:32]
-    return replace(results[0], **means, curves={}, id=identity)

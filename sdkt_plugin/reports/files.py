@@ -1,21 +1,22 @@
-"""The files of a comparison."""
+"""The files of a comparison, and of a bench."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sdkt_plugin.base.storage import write_text
 from sdkt_plugin.records.result import Result
+from sdkt_plugin.reports import pivot_text
 from sdkt_plugin.reports.front import Comparison
-from sdkt_plugin.reports.plotting import plot_tradeoff
+from sdkt_plugin.reports.pivot import Cell
+from sdkt_plugin.reports.plotting import plot_panels, plot_tradeoff
 from sdkt_plugin.reports.table import FORMATS, one_line
 
 
 def write_comparisons(folder: Path, comparisons: Sequence[Comparison]) -> list[Path]:
     """Write the table in each format and a plot of each front, in place of any that are there."""
-    files = []
-    for suffix, render in FORMATS.values():
-        files.append(folder / f"table{suffix}")
-        write_text(files[-1], render(comparisons))
+    files = _write_tables(folder, FORMATS, comparisons)
     for number, comparison in enumerate(comparisons, start=1):
         series: dict[str, list[Result]] = {}
         for entry in comparison.entries:
@@ -26,3 +27,26 @@ def write_comparisons(folder: Path, comparisons: Sequence[Comparison]) -> list[P
     for stale in set(folder.glob("front-*.png")) - set(files):
         stale.unlink()
     return files
+
+
+def write_bench(folder: Path, cells: Sequence[Cell]) -> list[Path]:
+    """The same for a bench, with plots of accuracy against shots and against vectors."""
+    panels: dict[str, dict[str, list[Result]]] = {}
+    trains = {cell.train for cell in cells}
+    for cell in cells:
+        name = one_line(cell.method + f" from {Path(str(cell.train)).name}" * (len(trains) > 1))
+        # A line joins the protocols that differ in their shots alone.
+        task = re.sub(r" ?\d+(-shot| support points)", "", cell.task)
+        title = one_line(", ".join(filter(None, [cell.data, task])))
+        panels.setdefault(title, {}).setdefault(name, []).append(cell.result)
+    files = [folder / "shots.png", folder / "vectors.png"]
+    plot_panels(files[0], panels, "shots")
+    plot_panels(files[1], panels, "vectors")
+    return _write_tables(folder, pivot_text.FORMATS, cells) + files
+
+
+def _write_tables(folder: Path, formats: Mapping[str, Any], content: Any) -> list[Path]:
+    files = {folder / f"table{suffix}": render for suffix, render in formats.values()}
+    for path, render in files.items():
+        write_text(path, render(content))
+    return list(files)

@@ -51,6 +51,6 @@ def _ranked(title: str, entries: list[Entry]) -> Comparison:
 
 
 def _title(own: Conditions, result: Result, beside: Collection[Conditions]) -> str:
-    parts = [own.dataset, task_of(result), f"{own.queries} queries", f"{own.split} split"]
+    parts = [own.data, task_of(result), f"{own.queries} queries", f"{own.split} split"]
     parts += ["transductive"] * own.transductive + [own.encoder] * own.encoder_matters(beside)
     return ", ".join(parts)

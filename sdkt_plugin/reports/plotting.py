@@ -20,6 +20,7 @@ Cost = Literal["support_vectors", "stored_values"]
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 # So that colour is never the only thing that tells series apart.
 _MARKERS = "osD^vP*X<>"
+_PANELS_A_ROW = 3
 
 
 @contextmanager
@@ -81,11 +82,45 @@ def plot_tradeoff(
         axes.set(title=title, xscale="log")
         axes.set_xlabel("distinct support vectors" if by_vectors else "stored values")
         axes.set_ylabel("MSE" if regression else "accuracy, %")
-        ticks = "235" if by_vectors else "3"
-        axes.xaxis.set_major_formatter("{x:,.7g}")
-        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:,.7g}" if f"{x:e}"[0] in ticks else "")
-        axes.grid(alpha=0.25, which="both")
+        _plain_ticks(axes, "235" if by_vectors else "3")
         axes.legend(handles, labels, frameon=False, fontsize="small")
+
+
+def plot_panels(
+    path: Path,
+    panels: Mapping[str, Mapping[str, Sequence[Result]]],
+    against: Literal["shots", "vectors"],
+) -> None:
+    """Accuracy (or MSE) with its 95% interval: a panel a title, and a line a name, over shots."""
+    names = list(dict.fromkeys(name for series in panels.values() for name in series))
+    columns = min(len(panels), _PANELS_A_ROW)
+    rows = -(-len(panels) // columns)
+    with figure(path, columns, rows, (4.2 * columns + 2.6, 3.6 * rows)) as grid:
+        handles = {}
+        for axes, (title, series) in zip(grid, panels.items(), strict=False):
+            for name, results in series.items():
+                number, ordered = names.index(name), sorted(results, key=lambda r: r.shots)
+                places = [getattr(result, against) for result in ordered]
+                values, intervals = zip(*map(_quality, ordered), strict=True)
+                style = _MARKERS[number % len(_MARKERS)] + ("-" if number < 10 else "--")
+                handles[name] = axes.errorbar(
+                    places, values, intervals, fmt=style, c=f"C{number}", ms=4, lw=1, capsize=2
+                )
+            axes.set(title=title, xscale="log")
+            axes.set_xlabel("shots" if against == "shots" else "distinct support vectors")
+            axes.set_ylabel("MSE" if ordered[0].regression else "accuracy, %")
+            _plain_ticks(axes, "25")
+        for axes in grid[len(panels) :]:
+            axes.remove()
+        lines, canvas = [handles[name] for name in names], grid[0].figure
+        canvas.legend(lines, names, loc="outside right upper", frameon=False, fontsize="small")
+
+
+def _plain_ticks(axes: Any, digits: str) -> None:
+    """Numbers written out on a logarithmic axis, at the powers of ten times these digits too."""
+    axes.xaxis.set_major_formatter("{x:,.7g}")
+    axes.xaxis.set_minor_formatter(lambda x, _: f"{x:,.7g}" if f"{x:e}"[0] in digits else "")
+    axes.grid(alpha=0.25, which="both")
 
 
 def plot_calibration(path: Path, results: Mapping[str, Result]) -> None:

@@ -11,7 +11,7 @@ def titled_groups(results: Sequence[Result]) -> dict[str, list[Result]]:
     groups, titled = comparable(results, lambda result: result), {}
     for own, group in groups.items():
         episodes = " or ".join(map(str, sorted({result.episodes for result in group})))
-        parts = [own.dataset, task_of(group[0])]
+        parts = [own.data, task_of(group[0])]
         parts += [f"{own.queries} queries"] * any(other.queries != own.queries for other in groups)
         parts += [own.encoder if own.encoder_matters(groups) else own.backbone]
         parts += [f"{episodes} {own.split} episodes"] + ["transductive"] * own.transductive
@@ -22,10 +22,12 @@ def titled_groups(results: Sequence[Result]) -> dict[str, list[Result]]:
 def task_of(result: Result) -> str:
     if result.regression:
         return f"{result.shots} support points"
-    wanted = result.config["ways"]  # More than it got, if the split had too few classes.
-    return f"{result.ways}-way {result.shots}-shot" + f" (for {wanted}-way)" * (
-        result.ways != wanted
-    )
+    task = f"{result.ways}-way {result.shots}-shot"
+    if result.varying:
+        task = f"about {task}"
+    elif (wanted := result.config["ways"]) != result.ways:  # The split had too few classes.
+        task += f" (for {wanted}-way)"
+    return ", ".join(filter(None, [task, result.sampler]))
 
 
 def result_table(results: Sequence[Result]) -> tuple[list[str], list[list[str]]]:
@@ -34,6 +36,8 @@ def result_table(results: Sequence[Result]) -> tuple[list[str], list[list[str]]]
         ["MSE", "NLL", "95% coverage"] if results[0].regression else ["accuracy %", "NLL", "ECE"]
     )
     header = ["method", *metrics, f"vectors of {results[0].support_size}", "a head"]
+    if any(result.seeds > 1 for result in results):
+        return [*header, "seeds"], [[*_row(result), str(result.seeds)] for result in results]
     return header, [_row(result) for result in results]
 
 

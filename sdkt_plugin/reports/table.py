@@ -31,6 +31,13 @@ _LATEX = str.maketrans(
 )
 
 
+Rows = Sequence[Sequence[str]]
+
+
+class Bold(str):
+    """A cell that stands out."""
+
+
 def comparison_table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
     """The header and rows, of which the first `TEXT_COLUMNS` columns are text."""
     (method, *measures), rows = result_table([entry.result for entry in comparison.entries])
@@ -45,30 +52,48 @@ def comparison_table(comparison: Comparison) -> tuple[list[str], list[list[str]]
 
 
 def as_markdown(comparisons: Sequence[Comparison]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", text)
-
-    return _rendered(comparisons, "pipe", escaped, "### {title}\n\n{table}\n")
+    return "\n".join(
+        f"### {_markdown(c.title)}\n\n{markdown_table(*comparison_table(c), TEXT_COLUMNS)}\n"
+        for c in comparisons
+    )
 
 
 def as_latex(comparisons: Sequence[Comparison]) -> str:
     """Tables that need no package."""
-    around = "\\begin{{table}}\n\\caption{{{title}}}\n{table}\n\\end{{table}}\n"
-    return _rendered(comparisons, "latex_raw", lambda text: text.translate(_LATEX), around)
+    return "\n".join(latex_table(*comparison_table(c), TEXT_COLUMNS, c.title) for c in comparisons)
+
+
+def markdown_table(header: Sequence[str], rows: Rows, text_columns: int) -> str:
+    return _rendered([header, *rows], text_columns, "pipe", _markdown, "**{}**")
+
+
+def latex_table(
+    header: Sequence[str], rows: Rows, text_columns: int, caption: str, booktabs: bool = False
+) -> str:
+    table = _rendered([header, *rows], text_columns, "latex_raw", _latex, "\\textbf{{{}}}")
+    for rule in ("toprule", "midrule", "bottomrule") * booktabs:
+        table = table.replace("\n\\hline\n", f"\n\\{rule}\n", 1)
+    return f"\\begin{{table}}\n\\caption{{{_latex(caption)}}}\n{table}\n\\end{{table}}\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", one_line(text))
+
+
+def _latex(text: str) -> str:
+    return one_line(text).translate(_LATEX)
 
 
 def _rendered(
-    comparisons: Sequence[Comparison], style: str, escaped: Callable[[str], str], around: str
+    rows: Rows, text_columns: int, style: str, escaped: Callable[[str], str], bold: str
 ) -> str:
     """Escaped here: tabulate escapes nothing in Markdown, and too little in LaTeX."""
-    parts = []
-    for comparison in comparisons:
-        header, rows = comparison_table(comparison)
-        head, *body = (list(map(escaped, row)) for row in (header, *rows))
-        sides = ["left"] * TEXT_COLUMNS + ["right"] * (len(head) - TEXT_COLUMNS)
-        table = tabulate(body, head, style, colalign=sides, disable_numparse=True)
-        parts.append(around.format(title=escaped(one_line(comparison.title)), table=table))
-    return "\n".join(parts)
+    head, *body = (
+        [(bold if isinstance(cell, Bold) else "{}").format(escaped(cell)) for cell in row]
+        for row in rows
+    )
+    sides = ["left"] * text_columns + ["right"] * (len(head) - text_columns)
+    return tabulate(body, head, style, colalign=sides, disable_numparse=True)
 
 
 def one_line(text: str) -> str:

@@ -78,7 +78,7 @@ def trace_frontier(
     changes = flatten(changes or {})
     scopes = [Scope.of_strategy(name) for name in strategies or DEFAULT_STRATEGIES]
     others = {k: v for k, v in changes.items() if not any(k in scope.keys for scope in scopes)}
-    tester = Tester.open(run_dir, others, warm=True)
+    tester = Tester.open(run_dir, others, warm=True, validating=split == "val", tuning=True)
     config, regression = tester.config, tester.splits.dataset.regression
     of_method = others.keys() & config.settings.keys()
     refuse_unknown(of_method, scopes, "no strategy here has the setting {key!r}")

@@ -1,56 +1,20 @@
-"""The paper's Tables 1 and 2: our figures beside the published ones, over seeds."""
+"""The paper's Tables 1 and 2: shipped benches, with our figures beside the published ones."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
-
-import torch
+from dataclasses import dataclass, replace
+from typing import Any
 
 from sdkt_plugin.base.errors import SdktError, suggest
-from sdkt_plugin.config.resolve import configure, configure_each, dataset_class
+from sdkt_plugin.config.bench_spec import BenchSpec, load_bench, shipped_benches
+from sdkt_plugin.config.resolve import configure, dataset_class
 from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.config.scopes import not_overridden
-from sdkt_plugin.records.metrics import interval95
-from sdkt_plugin.records.result import Result
-from sdkt_plugin.registry import methods as registered
+from sdkt_plugin.records.pooling import difference
+from sdkt_plugin.reports.pivot import Cell
 from sdkt_plugin.reports.result_table import number, percent
+from sdkt_plugin.studies.bench.plan import Plan
 
-
-class Published(NamedTuple):
-    """Accuracy in percent, its standard deviation over seeds, and support vectors a head."""
-
-    accuracy: float
-    deviation: float
-    vectors: int | None
-
-
-PUBLISHED = {
-    "omniglot": {
-        "feature-transfer": Published(99.36, 0.08, None),
-        "maml": Published(95.80, 0.312, None),
-        "dkt": Published(99.52, 0.211, 75),
-        "metaoptnet": Published(99.46, 0.141, 13),
-        "sparse-dkt": Published(99.33, 0.1, 6),
-    },
-    "cub": {
-        "feature-transfer": Published(95.23, 0.381, None),
-        "maml": Published(92.33, 1.069, None),
-        "dkt": Published(93.98, 0.448, 100),
-        "metaoptnet": Published(92.27, 1.313, 33),
-        "sparse-dkt": Published(93.75, 0.909, 21),
-    },
-    "miniimagenet": {
-        "feature-transfer": Published(93.13, 0.530, None),
-        "maml": Published(85.63, 0.176, None),
-        "dkt": Published(92.0, 0.4, 250),
-        "metaoptnet": Published(89.70, 0.56, 76),
-        "sparse-dkt": Published(91.08, 0.913, 14),
-    },
-}
-METHODS = (*PUBLISHED["omniglot"], "sparse-dkt-shared", "protonet")
+TABLES = ("omniglot", "cub", "miniimagenet")
 REFERENCE = "sparse-dkt"
-SEEDS = 3
 
 # MAML fine-tunes on the whole support set of every test episode, which outweighs all else here.
 _QUICK = {"steps": 1000, "val_every": 500, "episodes": 300, "augment": False}
@@ -59,14 +23,6 @@ _QUICK_IMAGE_SIZE = 32
 _FULL_PRESET = "gpu"
 _TEST_KEYS = ("queries", "episodes", "val_every", "val_episodes")
 _BUDGET_KEYS = ("backbone", "image_size", "steps", "augment", *_TEST_KEYS)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The runs of a table, and how they fall short of the full budget."""
-
-    configs: list[RunConfig]
-    cuts: list[str]
 
 
 @dataclass(frozen=True)
@@ -80,8 +36,8 @@ class Row:
     method: str
     seeds: int
     episodes: int
-    accuracy: float
-    accuracy_ci95: float
+    accuracy: float | None
+    accuracy_ci95: float | None
     seed_deviation: float | None
     difference: float | None
     difference_ci95: float | None
@@ -93,50 +49,27 @@ class Row:
     published_vectors_per_head: int | None
 
 
-def plan(
-    name: str,
-    values: Mapping[str, Any],
-    methods: Sequence[str] = (),
-    seeds: int | None = None,
-    quick: bool = False,
-) -> Plan:
-    """Every method at every seed, under one of the dataset's presets if `values` name it.
-
-    Without one, a method with the preset `paper` runs with and without that.
-    """
-    if name not in PUBLISHED:
-        raise SdktError(f"the paper has no table for {name!r}; {suggest(name, PUBLISHED)}")
+def bench_of(
+    name: str, values: Mapping[str, Any], seeds: int | None = None, quick: bool = False
+) -> tuple[BenchSpec, list[str]]:
+    """A table's bench with these `values`, and how that falls short of the full budget."""
+    if name not in TABLES:
+        raise SdktError(f"the paper has no table for {name!r}; {suggest(name, TABLES)}")
     for key in values.keys() & {"dataset", "ways", "shots"}:
         raise SdktError(f"reproduce sets {key} as the paper does; use sdkt run to change it")
     if preset := values.get("preset"):
         _check_preset(name, preset, quick)
-    methods, seeds = list(methods or METHODS), seeds or (1 if quick else SEEDS)
-    full = {
-        method: configure(method=method, dataset=name, preset=preset and _FULL_PRESET)
-        for method in methods
-    }
-    budget: dict[str, Any] = {}
+    full = load_bench(shipped_benches()[name])
+    spec = full.pinned({"method": values.get("method")}, seeds or (1 if quick else None))
     if quick:
-        size = min(full[methods[0]].image_size or _QUICK_IMAGE_SIZE, _QUICK_IMAGE_SIZE)
-        budget = _QUICK | {"image_size": size}
-        if "maml" in methods:
-            budget |= not_overridden(_QUICK_MAML, values)
-    if "tune" not in values:
-        budget |= {f"{m}.tune": True for m in methods if registered.load(m).tuning_grid}
-
-    chosen = []
-    for config in configure_each(methods, {**budget, **values, "dataset": name}):
-        literal = registered.load(config.method).presets.get("paper")
-        if literal and not preset:
-            chosen.append(configure(config.to_dict(), **literal, preset="paper"))
-        chosen.append(config)
-    configs = [
-        configure(config.to_dict(), seed=config.seed + offset)
-        for offset in range(seeds)
-        for config in chosen
-    ]
-    cuts = [f"seeds: {seeds} of {SEEDS}"] if seeds < SEEDS else []
-    return Plan(configs, cuts + _cuts({c.method: c for c in chosen}, full))
+        size = min(dataset_class(name).defaults["image_size"], _QUICK_IMAGE_SIZE)
+        with_maml = any(entry.method == "maml" for entry in spec.methods)
+        spec = spec.pinned(_QUICK | {"image_size": size} | (_QUICK_MAML if with_maml else {}))
+    spec = replace(spec.pinned(values), name=f"reproduction of {name}")
+    used = {test.config.method: test.config for test in Plan(spec).tests}
+    usual = {m: configure(method=m, dataset=name, preset=preset and _FULL_PRESET) for m in used}
+    few = len(spec.seeds) < len(full.seeds)
+    return spec, [f"seeds: {len(spec.seeds)} of {len(full.seeds)}"] * few + _cuts(used, usual)
 
 
 def _check_preset(name: str, preset: str, quick: bool) -> None:
@@ -163,49 +96,30 @@ def _cuts(used: Mapping[str, RunConfig], full: Mapping[str, RunConfig]) -> list[
     ]
 
 
-def summarise(name: str, results: Sequence[Result]) -> list[Row]:
-    by_label: dict[str, list[Result]] = {}
-    presets = {result.config.get("preset") for result in results}
-    common = f" ({presets.pop()})" if len(presets) == 1 else ""
-    for result in results:
-        label = result.label.replace(common, "") + ", transductive" * result.transductive
-        by_label.setdefault(label, []).append(result)
-    reference = {result.seed: result for result in by_label.get(REFERENCE, [])}
-    return [_row(name, label, runs, reference) for label, runs in by_label.items()]
+def summarise(cells: Sequence[Cell]) -> list[Row]:
+    reference = next((cell for cell in cells if cell.method == REFERENCE), None)
+    return [_row(cell, reference) for cell in cells]
 
 
-def _row(name: str, label: str, runs: list[Result], reference: Mapping[int, Result]) -> Row:
-    def mean_of(metric: str) -> float | None:
-        values = [getattr(run, metric) for run in runs]
-        return None if None in values else fmean(values)
-
-    accuracies = torch.tensor([a for run in runs for a in run.curves["per_episode"]]).double()
-    # Episode i of a seed is the same for all methods, so a shorter test pairs with a prefix.
-    differences = [
-        ours - theirs
-        for run in runs
-        if label != REFERENCE
-        and run.seed in reference
-        and run.queries == reference[run.seed].queries
-        for ours, theirs in zip(
-            run.curves["per_episode"], reference[run.seed].curves["per_episode"], strict=False
-        )
-    ]
-    published = PUBLISHED[name].get(runs[0].method)
+def _row(cell: Cell, reference: Cell | None) -> Row:
+    result, published, gap = cell.result, cell.published, None
+    if reference and cell is not reference and result.queries == reference.result.queries:
+        gap = difference(cell.scores, reference.scores)
+    deviation = published.deviation if published else None
     return Row(
-        method=label,
-        seeds=len(runs),
-        episodes=len(accuracies),
-        accuracy=fmean(run.accuracy or 0.0 for run in runs),
-        accuracy_ci95=interval95(accuracies),
-        seed_deviation=stdev(run.accuracy or 0.0 for run in runs) if len(runs) > 1 else None,
-        difference=fmean(differences) if differences else None,
-        difference_ci95=interval95(torch.tensor(differences)) if differences else None,
-        ece=mean_of("ece"),
-        support_vectors=mean_of("support_vectors"),
-        support_vectors_per_head=mean_of("support_vectors_per_head"),
+        method=cell.method + ", transductive" * result.transductive,
+        seeds=result.seeds,
+        episodes=sum(each.episodes for each in cell.results),
+        accuracy=result.accuracy,
+        accuracy_ci95=result.accuracy_ci95,
+        seed_deviation=cell.seed_deviation,
+        difference=gap.mean if gap else None,
+        difference_ci95=gap.half_width() if gap else None,
+        ece=result.ece,
+        support_vectors=result.support_vectors,
+        support_vectors_per_head=result.support_vectors_per_head,
         published_accuracy=published.accuracy / 100 if published else None,
-        published_deviation=published.deviation / 100 if published else None,
+        published_deviation=deviation and deviation / 100,
         published_vectors_per_head=published.vectors if published else None,
     )
 

@@ -1,4 +1,4 @@
-"""Where the nodes of a sweep keep run folders: in the sweep's own, or in other storage."""
+"""Where the nodes of a study keep run folders: in the study's own, or in other storage."""
 
 import os
 import shutil
@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from pyarrow import ArrowException, fs
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import atomic_path, cache_dir
@@ -45,7 +43,7 @@ class Checkpoints:
             for path in _files(folder):
                 if system.get_file_info(f"{remote}/{path.name}").is_file:
                     with atomic_path(path) as scratch:
-                        _copy(system, f"{remote}/{path.name}", fs.LocalFileSystem(), str(scratch))
+                        _copy(system, f"{remote}/{path.name}", None, str(scratch))
 
     def push(self, folder: RunFolder, name: str) -> None:
         """Store a run. Each file appears whole, even if this node is lost on the way."""
@@ -55,7 +53,7 @@ class Checkpoints:
             system.create_dir(remote)
             for path in filter(Path.exists, _files(folder)):
                 scratch = f"{remote}/.{uuid.uuid4().hex[:12]}.partial"
-                _copy(fs.LocalFileSystem(), str(path), system, scratch)
+                _copy(None, str(path), system, scratch)
                 system.move(scratch, f"{remote}/{path.name}")
             checkpoint = f"{remote}/{folder.checkpoint_path.name}"
             if folder.weights_path.exists() and system.get_file_info(checkpoint).is_file:
@@ -85,6 +83,8 @@ class Checkpoints:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[tuple[Any, str]]:
+        from pyarrow import ArrowException, fs
+
         try:
             if os.path.isabs(self.root):
                 yield fs.LocalFileSystem(), self.where(name)
@@ -110,6 +110,13 @@ def _files(folder: RunFolder) -> list[Path]:
 
 
 def _copy(source_system: Any, source: str, target_system: Any, target: str) -> None:
+    """A system that is None is this machine's."""
+    from pyarrow import fs
+
+    here = fs.LocalFileSystem()
     fs.copy_files(
-        source, target, source_filesystem=source_system, destination_filesystem=target_system
+        source,
+        target,
+        source_filesystem=source_system or here,
+        destination_filesystem=target_system or here,
     )

@@ -1,35 +1,31 @@
-"""Ray and Ray Tune. This is the only module that imports them, after `ray_setup.prepare`."""
+"""Ray and Ray Tune, which only this module and `asha` import, after `ray_setup.prepare`."""
 
 import json
 import logging
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import validate
-from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.config.sweep_spec import Asha
-from sdkt_plugin.records.conditions import Conditions
-from sdkt_plugin.records.result import merit
+from sdkt_plugin.config.sweep_spec import Request
 from sdkt_plugin.sweep import ray_setup
+from sdkt_plugin.sweep.asha import Leagues, standing_of
 from sdkt_plugin.sweep.checkpoints import Checkpoints
-from sdkt_plugin.sweep.coordinator import Coordinator
-from sdkt_plugin.sweep.resources import Node, Share
-from sdkt_plugin.sweep.worker import Job, Needs, News, check_node, describe, work
+from sdkt_plugin.sweep.jobs import Dispatcher, Job, News
+from sdkt_plugin.sweep.needs import Needs, check_node
+from sdkt_plugin.sweep.resources import Node, Share, allot
+from sdkt_plugin.sweep.worker import describe, work
 
 _ATTEMPTS_TO_START = 3
 _RETRIES_AFTER_A_LOST_PROCESS = 3
@@ -40,8 +36,8 @@ _OBJECT_STORE_BYTES = 80 * 2**20  # Near Ray's minimum: data and weights never p
 class Cluster:
     """A connection to Ray."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, joined: bool) -> None:
+        self._scratch, self._joined = scratch, joined
 
     @classmethod
     @contextmanager
@@ -57,7 +53,7 @@ class Cluster:
                 _join(address)
             else:
                 _start(scratch)
-            yield cls(scratch)
+            yield cls(scratch, bool(address))
 
     def nodes(self) -> list[Node]:
         return [
@@ -71,7 +67,18 @@ class Cluster:
             if node["Alive"]
         ]
 
-    def check(self, nodes: Sequence[Node], needs: Needs, storage: Checkpoints, marker: str) -> None:
+    def settle(self, request: Request, jobs: int, needs: Needs, storage: Checkpoints) -> Share:
+        """What each job gets, once it is certain that the nodes can run it."""
+        nodes = self.nodes()
+        share = allot(request, nodes, jobs, needs.devices)
+        with storage.marked() as marker:
+            if self._joined:
+                self._check(list(filter(share.fitting, nodes)), needs, storage, marker)
+        return share
+
+    def _check(
+        self, nodes: Sequence[Node], needs: Needs, storage: Checkpoints, marker: str
+    ) -> None:
         """Raise as soon as one of the nodes turns out to lack a plugin, data or the storage."""
         # One call a process, so that its memory is freed once it has answered.
         task = ray.remote(num_cpus=0, max_calls=1)(check_node)
@@ -87,24 +94,22 @@ class Cluster:
             except ray.exceptions.RayError as error:
                 problem = f"{_last_line(error)}; install the same packages on every node"
             if problem:
-                raise SdktError(
-                    f"the node {node.host} ({node.id[:8]}) cannot run this sweep: {problem}"
-                )
+                raise SdktError(f"the node {node.host} ({node.id[:8]}) cannot run this: {problem}")
 
-    def tune(self, coordinator: Coordinator, share: Share) -> None:
-        """Run the coordinator's jobs, each as a trial of Ray Tune."""
-        jobs, asha = _Jobs(coordinator, share), coordinator.space.spec.asha
+    def tune(self, dispatcher: Dispatcher, share: Share, asha: Leagues | None = None) -> None:
+        """Run a study's jobs, each as a trial of Ray Tune."""
+        jobs = _Jobs(dispatcher, share)
         tuner = tune.Tuner(
             tune.with_resources(_trainable, {"cpu": share.cpus, "gpu": share.gpus}),
             tune_config=tune.TuneConfig(
                 search_alg=ConcurrencyLimiter(jobs, share.slots),
-                scheduler=asha and _Leagues(asha, coordinator),
+                scheduler=asha,
                 num_samples=-1,
                 reuse_actors=True,  # A new process takes longer to import torch than a small trial.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=coordinator.folder.path.name,
+                name=dispatcher.name,
                 storage_path=str(self._scratch / "tune"),
                 callbacks=[_Relay(jobs, self)],
                 failure_config=tune.FailureConfig(_RETRIES_AFTER_A_LOST_PROCESS),
@@ -115,18 +120,18 @@ class Cluster:
 
 
 class _Jobs(Searcher):
-    """The coordinator as Tune sees it. Jobs and reports travel as JSON, which Tune leaves alone."""
+    """The dispatcher as Tune sees it. Jobs and reports travel as JSON, which Tune leaves alone."""
 
-    def __init__(self, coordinator: Coordinator, share: Share) -> None:
+    def __init__(self, dispatcher: Dispatcher, share: Share) -> None:
         super().__init__(metric="merit", mode="max")
-        self.coordinator, self.share = coordinator, share
+        self.dispatcher, self.share = dispatcher, share
         self.under_way: dict[str, Job] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if job := self.coordinator.next_job(self.share):
+        if job := self.dispatcher.next_job(self.share):
             self.under_way[trial_id] = job
             return {"job": json.dumps(asdict(job))}
-        return None if self.coordinator.waiting else Searcher.FINISHED
+        return None if self.dispatcher.waiting else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`_Relay` hears of it too, with the error."""
@@ -140,7 +145,7 @@ class _Jobs(Searcher):
 
 
 class _Relay(tune.Callback):
-    """Passes Tune's events on to the coordinator."""
+    """Passes Tune's events on to the dispatcher."""
 
     def __init__(self, jobs: _Jobs, cluster: Cluster) -> None:
         self._jobs, self._cluster = jobs, cluster
@@ -163,11 +168,11 @@ class _Relay(tune.Callback):
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
         with self._deferring():
-            self._jobs.coordinator.release(self._jobs.under_way.pop(trial.trial_id))
+            self._jobs.dispatcher.release(self._jobs.under_way.pop(trial.trial_id))
 
     def on_trial_recover(self, trial: Any, **info: Any) -> None:
-        lost = self._jobs.coordinator.trials[self._jobs.under_way[trial.trial_id].number]
-        notice(f"{lost.name} lost its process or node, and goes on from its checkpoint")
+        lost = self._jobs.dispatcher.name_of(self._jobs.under_way[trial.trial_id])
+        notice(f"{lost} lost its process or node, and goes on from its checkpoint")
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
         error = f"its process was lost again and again\n\n{trial.get_error()}"
@@ -181,68 +186,22 @@ class _Relay(tune.Callback):
         if time.monotonic() - self._last_roll_call > _SECONDS_BETWEEN_ROLL_CALLS:
             self._last_roll_call, share = time.monotonic(), self._jobs.share
             if not any(map(share.fitting, self._cluster.nodes())):
-                raise SdktError(f"no node with {share} is left; add one, and go on with --resume")
+                raise SdktError(f"no node with {share} is left; add one, and resume")
 
     def _pass_on(self, trial: Any, report: News) -> None:
         with self._deferring():
-            self._jobs.coordinator.receive(self._jobs.under_way[trial.trial_id], report)
+            self._jobs.dispatcher.receive(self._jobs.under_way[trial.trial_id], report)
 
 
 def _trainable(config: dict[str, str]) -> None:
     job = validate(Job, json.loads(config["job"]), "a job")
 
     def report(news: News) -> None:
-        standing = _standing(news.rows[-1], job.configs[0], news.transductive) if news.rows else {}
+        training = job.measurements[0].training
+        standing = standing_of(news.rows[-1], training, news.transductive) if news.rows else {}
         tune.report({"report": json.dumps(asdict(news)), **standing})
 
     work(job, ray.get_runtime_context().get_node_id(), report)
-
-
-def _standing(row: dict[str, float], config: RunConfig, transductive: bool) -> dict[str, Any]:
-    """What ASHA judges by. It is not asked about a trial whose training is already done."""
-    if row["step"] >= config.total_steps:
-        return {}
-    # Each stage has rungs of its own, or a long first one would pass them all.
-    stage = int(row.get("stage", 0))
-    step = row["step"] - sum(earlier.steps or 0 for earlier in config.stages()[:stage])
-    league = repr((Conditions.asked_by(vars(config), "val", transductive), stage))
-    return {"league": league, "step": step, "merit": merit(row, prefix="val_")}
-
-
-class _Leagues(FIFOScheduler):
-    """One ASHA for each set of conditions, so that no trial is stopped for its harder task."""
-
-    def __init__(self, asha: Asha, coordinator: Coordinator) -> None:
-        super().__init__()
-        probes = coordinator.space.probes
-        grace = asha.grace_steps or min(
-            (s.val_every or 1 for c in probes for s in c.stages()), default=1
-        )
-        self._leagues: dict[str, Any] = defaultdict(
-            lambda: ASHAScheduler(
-                time_attr="step",
-                metric="merit",
-                mode="max",
-                max_t=max(grace, *(config.total_steps for config in probes)),
-                grace_period=grace,
-                reduction_factor=asha.reduction_factor,
-                stop_last_trials=False,
-            )
-        )
-        for trial in coordinator.trials:  # A resumed sweep goes on with the standards it had set.
-            for row in trial.rows if trial.ended else ():
-                standing = _standing(row, trial.configs[0], trial.transductive)
-                self.on_trial_result(None, SimpleNamespace(trial_id=trial.name), standing)
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if "league" not in result:
-            return self.CONTINUE
-        league = self._leagues[result["league"]]
-        league.on_trial_add(tune_controller, trial)
-        return league.on_trial_result(tune_controller, trial, result)
-
-    def __reduce__(self) -> Any:
-        return FIFOScheduler, ()
 
 
 def _start(scratch: Path) -> None:

@@ -5,14 +5,16 @@ from contextlib import contextmanager
 
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.config.files import format_assignments
+from sdkt_plugin.config.identity import identity_of_training
+from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState
 from sdkt_plugin.records.trial import Status, Trial
 from sdkt_plugin.reports.sweep_outcome import front
 from sdkt_plugin.sweep.checkpoints import Checkpoints
+from sdkt_plugin.sweep.jobs import Job, Measurement, News
 from sdkt_plugin.sweep.resources import Share
 from sdkt_plugin.sweep.search import propose
 from sdkt_plugin.sweep.space import Space
-from sdkt_plugin.sweep.worker import Job, News
 
 
 class Coordinator:
@@ -20,11 +22,11 @@ class Coordinator:
 
     def __init__(self, space: Space, folder: SweepFolder, state: SweepState) -> None:
         self.space, self.folder, self.state = space, folder, state
-        self.trials = folder.trials()
+        self.name, self.trials = folder.path.name, folder.trials()
         root = f"{state.storage}/sweep-{state.id}" if state.storage else str(folder.path)
         self.checkpoints = Checkpoints(root, copied=bool(state.storage))
         self._observers: list[Callable[[Trial], None]] = []
-        self._active: set[int] = set()
+        self._active: dict[int, dict[int, Result]] = {}
         self._tested: set[int] = set()
 
     @contextmanager
@@ -47,13 +49,13 @@ class Coordinator:
         return new + sum(not trial.ended for trial in self.trials) or len(self._untested())
 
     def next_job(self, share: Share) -> Job | None:
-        trial = self._next_trial()
+        trial = self._next_trial(share.slots)
         if trial is None and all(trial.ended for trial in self.trials):
             trial = next((t for t in self._untested() if t.number not in self._active), None)
         if trial is None:
             return None
-        self._active.add(trial.number)
-        place = (trial.configs, trial.run_folders, self.checkpoints, share)
+        self._active[trial.number] = {}
+        place = (_measurements(trial), self.checkpoints, share)
         if trial.ended:
             self._tested.add(trial.number)
             return Job(trial.number, "test", *place)
@@ -61,15 +63,21 @@ class Coordinator:
         self._save(trial)
         return Job(trial.number, "val", *place)
 
+    def name_of(self, job: Job) -> str:
+        return self.trials[job.number].name
+
     def receive(self, job: Job, news: News) -> None:
-        trial = self.trials[job.number]
+        trial, found = self.trials[job.number], self._active[job.number]
         self.state.timing.train_seconds += news.train_seconds
-        self.state.timing.test_seconds += news.test_seconds
+        if news.result:
+            self.state.timing.test_seconds += news.result.test_seconds
+            found[news.place or 0] = news.result
+        results = [found[n] for n in sorted(found)] if len(found) == len(trial.configs) else []
         if trial.tests if job.split == "test" else trial.ended:
             return  # Its node was lost just after its last report, and Ray ran it again.
         if job.split == "test":
-            if news.results or news.error:
-                self._end_test(trial, news)
+            if results or news.error:
+                self._end_test(trial, results, news.error)
             return
         if news.placement:
             trial.placements.append(news.placement)
@@ -77,15 +85,16 @@ class Coordinator:
         trial.transductive |= news.transductive
         by_step = {row["step"]: row for row in (*trial.rows, *news.rows)}
         trial.rows = [by_step[step] for step in sorted(by_step)]
-        if news.results:
-            trial.status, trial.validations = "finished", news.results
+        if results:
+            trial.status, trial.validations = "finished", results
+            trial.transductive = results[0].transductive
         elif news.error:
             trial.status, trial.error = "failed", news.error
         self._save(trial)
 
     def release(self, job: Job) -> None:
         """A job has ended. If it has not said how, it was stopped early."""
-        self._active.remove(job.number)
+        del self._active[job.number]
         trial = self.trials[job.number]
         if not trial.ended:
             trial.status = "stopped"
@@ -103,24 +112,39 @@ class Coordinator:
             return "interrupted"
         return "finished" if any(trial.tests for trial in front(self.trials)) else "failed"
 
-    def _next_trial(self) -> Trial | None:
-        for trial in self.trials:
-            if not trial.ended and trial.number not in self._active:
+    def _next_trial(self, slots: int) -> Trial | None:
+        """One whose training no other is at. Few are held back, so that the search can learn."""
+        held = 0
+        for trial in self._unfinished():
+            siblings = [t for t in self.trials if t is not trial and _share_training(t, trial)]
+            trial.rows = max((t.rows for t in [trial, *siblings]), key=len)
+            states = {t.status for t in siblings}
+            if "stopped" in states:
+                trial.status = "stopped"
+                self._save(trial)
+                self._announce(trial)
+            elif "finished" in states or not any(t.number in self._active for t in siblings):
                 return trial
+            elif (held := held + 1) >= slots:
+                break
+        return None
+
+    def _unfinished(self) -> Iterator[Trial]:
+        yield from (t for t in list(self.trials) if not t.ended and t.number not in self._active)
         while new := propose(self.space, self.trials):
             self.trials.append(new)
-            if not new.ended:
-                return new
             self._save(new)
-            self._announce(new)
-        return None
+            if new.ended:
+                self._announce(new)
+            else:
+                yield new
 
     def _untested(self) -> list[Trial]:
         """The front, but for what has been tested, or tried in this process."""
         return [t for t in front(self.trials) if not t.tests and t.number not in self._tested]
 
-    def _end_test(self, trial: Trial, news: News) -> None:
-        trial.tests, trial.error = news.results, news.error
+    def _end_test(self, trial: Trial, results: list[Result], error: str | None) -> None:
+        trial.tests, trial.error = results, error
         for result, name in zip(trial.tests, trial.run_folders, strict=False):
             # The run folder of a point on the front is as complete as one of `sdkt run`.
             self.checkpoints.pull(name, self.folder.run_folder(name))
@@ -137,3 +161,17 @@ class Coordinator:
         done = sum(t.ended and t.number not in self._active for t in self.trials)
         about = trial.reason or format_assignments(trial.point)
         notice(f"[{done}/{self.space.num_samples}] {trial.name} {trial.status}: {about}")
+
+
+def _measurements(trial: Trial) -> list[Measurement]:
+    own = list(zip(trial.configs, trial.run_folders, strict=True))
+    if not trial.trainings:
+        return [Measurement(config, name, config, validating=True) for config, name in own]
+    return [
+        Measurement(config, f"shared-{identity_of_training(shared)[:8]}", shared, name, True)
+        for (config, name), shared in zip(own, trial.trainings, strict=True)
+    ]
+
+
+def _share_training(one: Trial, other: Trial) -> bool:
+    return bool(one.trainings) and one.trainings == other.trainings

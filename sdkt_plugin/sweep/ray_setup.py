@@ -45,8 +45,8 @@ def prepare(address: str | None) -> None:
     missing = [name for name in ("ray", "optuna", "psutil", "pyarrow") if not find_spec(name)]
     if missing:
         raise SdktError(
-            f"sweeps need {' and '.join(missing)}; install this package's sweep extra, as in "
-            "pip install '.[sweep]'"
+            f"sweeps and clusters need {' and '.join(missing)}; install this package's sweep "
+            "extra, as in pip install '.[sweep]'"
         )
     if address is None:
         if "ray" in sys.modules and os.environ.get(_CLUSTER_MODE) != "0":

@@ -6,23 +6,26 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
+from sdkt_plugin.api.dataset import SplitName
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.config.sweep_spec import SweepSpec
-from sdkt_plugin.engine.runs import load_run
+from sdkt_plugin.engine.runs import describe, load_run
 from sdkt_plugin.records.run_folder import RunFolder, installed_versions
 from sdkt_plugin.records.sweep_folder import SweepFolder, SweepState, claim_sweep, reopen
 from sdkt_plugin.records.trial import TRAINED
 from sdkt_plugin.reports.files import write_comparisons
 from sdkt_plugin.reports.sweep_outcome import Outcome
+from sdkt_plugin.sweep.asha import Leagues
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 from sdkt_plugin.sweep.cluster import Cluster
 from sdkt_plugin.sweep.coordinator import Coordinator
-from sdkt_plugin.sweep.resources import Share, allot
+from sdkt_plugin.sweep.needs import Needs, Setup, check_needs
 from sdkt_plugin.sweep.space import Space
-from sdkt_plugin.sweep.worker import Needs, check_needs
 from sdkt_plugin.tracking import Tracker
 from sdkt_plugin.tracking.sweeps import live_mirror, sweep_record
+
+_MEASURED: tuple[SplitName, ...] = ("test", "val")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,12 @@ class Runner:
         known = resume if isinstance(resume, SweepFolder) else None
         trained = load_run(known.path / TRAINED if known else spec.run) if spec.run else None
         space = Space(spec, trained.config if trained else None)
-        needs = Needs.of(space.probes, trained)
+        setups = (
+            Setup(config, config, split, validating=True, trained=bool(trained))
+            for config in space.probes
+            for split in _MEASURED
+        )
+        needs = Needs.of(setups, trained and describe(trained.method)["pretrained"])
         if self.address is None:
             check_needs(needs)
         with reopen(known) if known else claim_sweep(out, spec, bool(resume)) as folder:
@@ -52,21 +60,11 @@ class Runner:
                 self._conclude(coordinator, slots=0)
             return Outcome.read(folder)
 
-    def _settle(self, cluster: Cluster, coordinator: Coordinator, needs: Needs) -> Share:
-        """What each trial gets, once it is certain that the nodes can run it."""
-        space, nodes = coordinator.space, cluster.nodes()
-        devices = {config.device for config in space.probes}
-        share = allot(space.spec.resources, nodes, coordinator.jobs_left(), devices)
-        with coordinator.checkpoints.marked() as marker:
-            if self.address:
-                usable = list(filter(share.fitting, nodes))
-                cluster.check(usable, needs, coordinator.checkpoints, marker)
-        return share
-
     def _conduct(self, coordinator: Coordinator, needs: Needs, trained: RunFolder | None) -> None:
         folder, state = coordinator.folder, coordinator.state
         with ExitStack() as after_ray, Cluster.open(self.address) as cluster:
-            share = self._settle(cluster, coordinator, needs)
+            space, jobs = coordinator.space, coordinator.jobs_left()
+            share = cluster.settle(space.spec.resources, jobs, needs, coordinator.checkpoints)
             if trained:
                 _adopt(trained, coordinator)
             state.status = "running"
@@ -77,7 +75,10 @@ class Runner:
                 f"each with {share}"
             )
             with live_mirror(self.tracker.send, folder, state) as send, coordinator.observed(send):
-                cluster.tune(coordinator, share)
+                asha, trials = space.spec.asha, coordinator.trials
+                cluster.tune(
+                    coordinator, share, Leagues(asha, space.probes, trials) if asha else None
+                )
 
     def _conclude(self, coordinator: Coordinator, slots: int) -> None:
         """Leave nothing marked as running, in the folder or in MLflow."""

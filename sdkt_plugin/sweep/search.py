@@ -35,12 +35,12 @@ def propose(space: Space, trials: Sequence[Trial]) -> Trial | None:
             if any(trial.point == point for trial in earlier):
                 continue
             try:
-                configs = space.configs(cell, point)
+                configs, trainings = space.configs(cell, point), space.trainings(cell, point)
             except SdktError as error:  # Values that are valid apart, and not together.
                 return Trial(number, index, point, [], [], "failed", error=str(error))
             suffixes = [f"-seed-{c.seed}" if len(configs) > 1 else "" for c in configs]
             folders = [TRAINED if space.spec.run else trial_name(number) + s for s in suffixes]
-            return Trial(number, index, point, configs, folders)
+            return Trial(number, index, point, configs, folders, trainings=trainings)
     return None
 
 

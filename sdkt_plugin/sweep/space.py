@@ -6,11 +6,12 @@ from itertools import chain, product, zip_longest
 from typing import Any
 
 from sdkt_plugin import registry
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.errors import SdktError, located
 from sdkt_plugin.config.resolve import UNKNOWN_KEY, configure, reconfigure, scopes_for
 from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig
 from sdkt_plugin.config.scopes import Scope, refuse_unknown
-from sdkt_plugin.config.sweep_spec import SweepSpec, located
+from sdkt_plugin.config.sharing import keys_of_tests, reaching
+from sdkt_plugin.config.sweep_spec import SweepSpec
 from sdkt_plugin.sweep.axis import Axis
 
 _DEFAULT_SAMPLES = 16
@@ -58,7 +59,20 @@ class Space:
 
     def configs(self, cell: Cell, point: Mapping[str, Any]) -> list[RunConfig]:
         """The config of each seed."""
+        return self._seeded({**cell.fixed, **point})
+
+    def trainings(self, cell: Cell, point: Mapping[str, Any]) -> list[RunConfig]:
+        """The same without the searched keys that only a test reads, if others can share that."""
+        if self._trained or not self.spec.share_training:
+            return []
         values = {**cell.fixed, **point}
+        later = keys_of_tests(point, values)
+        if not later or any(axis.is_range and k not in later for k, axis in cell.sampled.items()):
+            return []
+        early = {key: value for key, value in values.items() if key not in later}
+        return self._seeded(reaching(early, early))
+
+    def _seeded(self, values: dict[str, Any]) -> list[RunConfig]:
         seeded = [values | {"seed": seed} for seed in self.spec.seeds] or [values]
         return list(map(self._configure, seeded))
 

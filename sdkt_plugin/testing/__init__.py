@@ -6,8 +6,23 @@ Example:
     ...     assert_conforms("my-method", check)
 """
 
-from sdkt_plugin.testing.runner import CHECK_NAMES, CheckResult, assert_conforms, check_method
+from sdkt_plugin.testing.runner import (
+    CHECK_NAMES,
+    CheckResult,
+    assert_conforms,
+    check_dataset,
+    check_method,
+    check_strategy,
+)
 
 Verdict = CheckResult
 
-__all__ = ["CHECK_NAMES", "CheckResult", "Verdict", "assert_conforms", "check_method"]
+__all__ = [
+    "CHECK_NAMES",
+    "CheckResult",
+    "Verdict",
+    "assert_conforms",
+    "check_dataset",
+    "check_method",
+    "check_strategy",
+]

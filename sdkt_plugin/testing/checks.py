@@ -109,7 +109,7 @@ def query_independence(subject: Subject) -> None:
     """a query's prediction does not depend on the other queries"""
     method, tasks = subject.trained(), subject.tasks()
     if method.transductive:
-        raise NotApplicable("the method declares itself transductive")
+        raise NotApplicable("it declares itself transductive")
     head = method.adapt(tasks.support_x, tasks.support_y)
     together, alone = head.predict(tasks.query_x), head.predict(tasks.query_x[:, :1])
     advice = "take no statistics from the queries, or declare the method transductive"

@@ -7,10 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from sdkt_plugin.api.episode import Episode
-from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.api.episode import Episode, class_means
+from sdkt_plugin.api.head import Head
+from sdkt_plugin.api.method import FeatureMethod, Method, Problem
 from sdkt_plugin.api.stage import Stage
+from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.backbones.conv4 import Conv4
 from sdkt_plugin.data.dataset import ClassSplit, Protocol
 from sdkt_plugin.data.digits import Digits
@@ -74,3 +78,22 @@ class Subject:
     def trained(self) -> Method:
         """A copy of the trained method. It is left in training mode, which `adapt` must handle."""
         return copy.deepcopy(self.training[0])
+
+
+def host_of(strategy: Strategy) -> type[Method]:
+    """A method that adapts with `strategy`, and trains without it."""
+
+    class Host(FeatureMethod):
+        @property
+        def transductive(self) -> bool:
+            return strategy.transductive
+
+        def fit(self, features: Tensor, targets: Tensor) -> Head:
+            return strategy.fit(self.feature_kernel(), features, targets)
+
+        def loss(self, episode: Episode) -> Tensor:
+            support, query = episode.split(self.embed(episode.x))
+            means = class_means(support, episode.support_y, episode.ways)
+            return cross_entropy(-torch.cdist(means, query), episode.query_y)
+
+    return Host

@@ -1,25 +1,32 @@
 """Comparing the runs of an MLflow experiment."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sdkt_plugin.base.errors import SdktError, suggest
 from sdkt_plugin.config.files import format_assignments
+from sdkt_plugin.config.identity import identity_of_test
+from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.config.scopes import name_of
+from sdkt_plugin.records.conditions import Conditions
+from sdkt_plugin.records.pooling import mean_result
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.reports.files import write_comparisons
 from sdkt_plugin.reports.front import Comparison, Entry, compare
-from sdkt_plugin.tracking.record import SETTINGS_TAG, config_params
+from sdkt_plugin.tracking.record import SETTINGS_TAG, TRAINING_TAG, config_params
+from sdkt_plugin.tracking.runs import run_name
 from sdkt_plugin.tracking.tracker import connected
 
 if TYPE_CHECKING:
     from sdkt_plugin.tracking.location import Location
-    from sdkt_plugin.tracking.store import Logged
+    from sdkt_plugin.tracking.store import Logged, Store
 
 # Keys that are in a comparison's title, or that say where a run ran rather than what it was.
-_UNTOLD = ("dataset", "ways", "shots", "queries", "backbone", "data_root", "device")
+_UNTOLD = {"dataset", "ways", "shots", "queries", "episode_sampler", "backbone"}
+_UNTOLD |= {"data_root", "device", "seed", "episode_seed"}
 
 
 def compare_experiment(location: "Location", parent: str | None = None) -> list[Comparison]:
@@ -39,7 +46,7 @@ def compare_experiment(location: "Location", parent: str | None = None) -> list[
                 f"{location} has no experiment {location.experiment!r}; "
                 f"{suggest(location.experiment, names)}"
             )
-        runs = list(store.runs())
+        runs = _without_trainings(list(store.runs()))
         measured = [run for run in runs if run.results and run.status == "finished"]
         parent_ids = {run.parent for run in runs}
         parents = {run.id: run.name for run in runs if run.id in parent_ids}
@@ -48,6 +55,7 @@ def compare_experiment(location: "Location", parent: str | None = None) -> list[
             measured = [run for run in measured if run.parent in parents]
         if not measured:
             raise SdktError(f"{location} holds no finished run to compare; run or sync some first")
+        measured = _with_curves(measured, store)
         for run_id in parents:
             if children := [run for run in measured if run.parent == run_id]:
                 with TemporaryDirectory() as scratch:
@@ -63,17 +71,48 @@ def _named(parents: dict[str, str], wanted: str) -> dict[str, str]:
     raise SdktError(f"no parent run is called {wanted!r}; {suggest(wanted, parents.values())}")
 
 
+def _without_trainings(runs: Sequence["Logged"]) -> list["Logged"]:
+    """A test of a bench's training counts as a child of that bench."""
+    above = {run.id: run.parent for run in runs if TRAINING_TAG in run.tags}
+    kept = (run for run in runs if run.id not in above)
+    return [replace(run, parent=above.get(str(run.parent), run.parent)) for run in kept]
+
+
+def _repeats(runs: Sequence["Logged"]) -> list[list[tuple["Logged", Result]]]:
+    """The tests that differ in nothing but seeds and length. A trial has pooled its own."""
+    groups: dict[Any, list[tuple[Logged, Result]]] = {}
+    for run in runs:
+        for _, result in sorted(run.results.items(), reverse=True):  # Validation before test.
+            config = replace(RunConfig(**result.config), seed=0, episode_seed=0, episodes=1)
+            data = Conditions.of(result), result.data_stamp
+            key = result.id if SETTINGS_TAG in run.tags else identity_of_test(config)
+            groups.setdefault((key, result.training, data), []).append((run, result))
+    return list(groups.values())
+
+
+def _with_curves(runs: Sequence["Logged"], store: "Store") -> list["Logged"]:
+    """Pooling reads each episode, which only the artifacts hold."""
+    pooled = {run.id for group in _repeats(runs) if len(group) > 1 for run, _ in group}
+    return [
+        replace(run, results={split: store.whole(run.id, r) for split, r in run.results.items()})
+        if run.id in pooled
+        else run
+        for run in runs
+    ]
+
+
 def _entries(runs: Sequence["Logged"], parents: dict[str, str]) -> list[Entry]:
     """A trial knows its settings. Another run is told by what differs among runs of its method."""
-    varied = _varied(
-        [r for run in runs if SETTINGS_TAG not in run.tags for r in run.results.values()]
-    )
+    pooled = [(group[-1][0], mean_result(r for _, r in group)) for group in _repeats(runs)]
+    varied = _varied([result for run, result in pooled if SETTINGS_TAG not in run.tags])
     entries = []
-    for run in runs:
-        name = f"{parents[run.parent]}/{run.name}" if run.parent in parents else run.name
-        for _, result in sorted(run.results.items(), reverse=True):  # Validation before test.
-            own = {k: v for k, v in _values(result).items() if (result.label, k) in varied}
-            entries.append(Entry(name, result, run.tags.get(SETTINGS_TAG, format_assignments(own))))
+    for run, result in pooled:
+        name = run.name
+        if result.seeds > 1 and SETTINGS_TAG not in run.tags:
+            name = run_name(result, seeded=False)
+        name = f"{parents[run.parent]}/{name}" if run.parent in parents else name
+        own = {k: v for k, v in _values(result).items() if (result.label, k) in varied}
+        entries.append(Entry(name, result, run.tags.get(SETTINGS_TAG, format_assignments(own))))
     return entries
 
 

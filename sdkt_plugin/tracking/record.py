@@ -7,16 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from sdkt_plugin.base.storage import fingerprint
-from sdkt_plugin.config.run_config import is_pretrained
+from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.config.scopes import flatten
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.records.trial import Status
 
-SETTINGS_TAG, FRONT_TAG = "sdkt.settings", "sdkt.front"
+SETTINGS_TAG, FRONT_TAG, TRAINING_TAG = "sdkt.settings", "sdkt.front", "sdkt.training"
 
 # Larger weights are those of a pretrained backbone, which every run would copy again.
 _MAX_WEIGHTS_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Input:
+    """A dataset, and whether a run had it for `training` or for `evaluation`."""
+
+    dataset: str
+    digest: str
+    context: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class Record:
         results: at most one a split. `sdkt compare` reads them back.
         curves: rows of a training history, each with its `step`.
         files: local files or folders, to be stored as artifacts.
+        model: a run, to be stored as an MLflow model.
+        claims: whether it takes its children from any parent that they have already.
     """
 
     key: str
@@ -39,44 +50,30 @@ class Record:
     results: Sequence[Result] = ()
     files: Sequence[Path] = ()
     children: Sequence["Record"] = ()
+    inputs: Sequence[Input] = ()
+    model: RunFolder | None = None
+    claims: bool = True
+
+    def count(self) -> int:
+        """The runs that it makes."""
+        return 1 + sum(child.count() for child in self.children)
+
+    def tests(self) -> list[Result]:
+        return [*self.results, *(result for child in self.children for result in child.tests())]
 
     def digest(self) -> str:
         """Changes when anything does that this run, apart from its children, holds."""
-        content = asdict(replace(self, children=(), results=(), files=()))
+        content = asdict(replace(self, children=(), results=(), files=(), model=None))
         files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in self.files]
         return fingerprint([content, files, [result.id for result in self.results]])
 
 
-def result_record(result: Result, artifacts: Sequence[Path] = ()) -> Record:
-    """One test, with the training curves, versions and files of the run that it tested."""
-    record = Record(
-        key=result.id,
-        name=f"{result.label} on {Path(result.dataset).name}",
-        params=config_params(result.config) | result_params(result),
-        tags={"sdkt.run_dir": result.run_dir},
-        metrics=result.measures(),
-        results=[result],
-        files=artifacts,
-    )
-    folder = RunFolder(result.run_dir)
-    if not folder.history_path.exists():
-        return record
-    files = [folder.config_path, folder.versions_path, folder.history_path]
-    files += filter(Path.exists, [folder.figure_path(result)])
-    if folder.is_own(result) and is_small(folder.weights_path):
-        files.append(folder.weights_path)
-    return replace(
-        record,
-        tags={**record.tags, "sdkt.run_id": folder.id(), **version_tags(folder.versions())},
-        curves=folder.history()["rows"],
-        files=list(dict.fromkeys([*files, *artifacts])),
-    )
-
-
-def group_record(name: str, results: Sequence[Result], artifacts: Sequence[Path] = ()) -> Record:
-    """A parent run with one child a result."""
-    key = fingerprint([name, sorted(result.id for result in results)])
-    return Record(key, name, files=artifacts, children=list(map(result_record, results)))
+def inputs_of(result: Result) -> list[Input]:
+    label = RunConfig(**result.config).dataset_label
+    content = [label, result.split, result.all_classes, result.data_digest, result.data_stamp]
+    sources = result.trained_on.split(" then ") if result.trained_on else []
+    trained = [Input(name, fingerprint([name, "train"])[:16], "training") for name in sources]
+    return [*trained, Input(label, fingerprint(content)[:16], "evaluation")]
 
 
 def fit_record(model: Path, summary: Mapping[str, Any], settings: Mapping[str, Any]) -> Record:
@@ -104,6 +101,7 @@ def result_params(result: Result) -> dict[str, Any]:
     """What a test found out about itself, beyond its config."""
     found = {"split": result.split, "transductive": result.transductive, "tuned": result.tuned}
     found |= {"solver": result.strategy, "backend": result.backend}
+    found |= {"train_seed": result.train_seed, "calibrated_on": result.calibrated_on}
     return flatten(found | {"trained_on": result.trained_on, "origin": result.origin or {}})
 
 

@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,26 +14,37 @@ from typing import Any
 
 from filelock import FileLock
 
+from sdkt_plugin import __version__
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import validate
 from sdkt_plugin.base.storage import atomic_path, cache_dir, fingerprint
 from sdkt_plugin.records.result import Result
-from sdkt_plugin.records.run_folder import RESULT
+from sdkt_plugin.records.run_folder import RESULT, RunFolder
 from sdkt_plugin.tracking.location import Location, sqlite_uri
-from sdkt_plugin.tracking.record import Record
+from sdkt_plugin.tracking.record import Input, Record
 
 # MLflow reads these as it is imported. Retries are few because folders can be sent again later.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import (
+    Dataset,
+    DatasetInput,
+    InputTag,
+    LoggedModelOutput,
+    Metric,
+    Param,
+    RunTag,
+    ViewType,
+)
 
 _KEY, _DIGEST, _STATUS, _RESULT = "sdkt.key", "sdkt.digest", "sdkt.status", "sdkt.result."
-_PARENT = "mlflow.parentRunId"
+_PARENT, _MODEL = "mlflow.parentRunId", "sdkt.model_uri"
 # MLflow has one state for both kinds of early end; the tag `sdkt.status` tells them apart.
 _STATES = {
     "running": "RUNNING",
@@ -69,19 +82,30 @@ class Store:
         self._client = MlflowClient(location.uri)
         self._experiment_id: str | None = None
 
-    def send(self, record: Record, parent: str | None = None) -> int:
+    def send(self, record: Record, parent: str | None = None, claims: bool = True) -> int:
         """Bring the runs of a record and its children up to date, and count those that changed."""
         # Under the lock, because MLflow cannot look for a run and create it in one step.
         with self._lock:
             run = self._find(record.key) or self._start(record)
             if run.info.lifecycle_stage != "active":  # Somebody deleted it, and meant to.
                 return 0
-            if parent and run.data.tags.get(_PARENT) != parent:
+            now = run.data.tags.get(_PARENT)
+            if parent and now != parent and (claims or now is None):
                 self._client.set_tag(run.info.run_id, _PARENT, parent)
             changed = run.data.tags.get(_DIGEST) != record.digest()
             if changed:
                 self._update(run, record)
-        return changed + sum(self.send(child, run.info.run_id) for child in record.children)
+        sent = sum(self.send(child, run.info.run_id, record.claims) for child in record.children)
+        if record.model and _MODEL not in run.data.tags:
+            self._log_model(run.info.run_id, record.model, record.tests())
+        return changed + sent
+
+    def whole(self, run_id: str, brief: Result) -> Result:
+        """A result with its curves, if its artifact is within reach."""
+        with suppress(Exception), TemporaryDirectory() as scratch:  # Stores raise anything at all.
+            path = self._client.download_artifacts(run_id, f"{brief.split}_result.json", scratch)
+            return replace(brief, curves=RESULT.read_json(Path(path))["curves"])
+        return brief
 
     def attach(self, run_id: str, folder: Path, name: str) -> None:
         """Store a folder's files with a run, under `name`."""
@@ -157,12 +181,37 @@ class Store:
             ]
         params = [Param(k, str(v)) for k, v in record.params.items() if k not in run.data.params]
         client.log_batch(run_id, metrics, params, [RunTag(k, str(v)) for k, v in tags.items()])
+        client.log_inputs(run_id, list(map(_dataset_input, record.inputs)))
         self._upload(run_id, record)
         if record.status == "running":
             client.update_run(run_id, _STATES[record.status])
         else:
             client.set_terminated(run_id, _STATES[record.status])
         client.set_tag(run_id, _DIGEST, record.digest())  # Last: it says that all the rest arrived.
+
+    def _log_model(self, run_id: str, folder: RunFolder, tests: Sequence[Result]) -> None:
+        """A copy of the run with one test under its own strategy. It holds no pickle."""
+        from mlflow import pyfunc
+
+        client, own = self._client, folder.config().strategy
+        with TemporaryDirectory() as scratch:
+            copy = RunFolder(Path(scratch, "run"))
+            copy.path.mkdir()
+            for path in (folder.config_path, folder.versions_path, folder.weights_path):
+                shutil.copy(path, copy.path)
+            for result in [r for r in tests if r.config["strategy"] == own][:1]:
+                copy.add_result(result)
+            pyfunc.save_model(
+                f"{scratch}/model",
+                loader_module="sdkt_plugin.tracking.model",
+                data_path=str(copy.path),
+                pip_requirements=[f"sdkt-plugin>={__version__}"],
+            )
+            model = client.create_logged_model(self._experiment(), "model", source_run_id=run_id)
+            client.log_model_artifacts(model.model_id, f"{scratch}/model")
+        client.finalize_logged_model(model.model_id, "READY")
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+        client.set_tag(run_id, _MODEL, model.model_uri)
 
     def _upload(self, run_id: str, record: Record) -> None:
         with TemporaryDirectory() as scratch:
@@ -174,6 +223,12 @@ class Store:
                     self.attach(run_id, path, path.name)
                 else:
                     self._client.log_artifact(run_id, str(path))
+
+
+def _dataset_input(used: Input) -> DatasetInput:
+    source = json.dumps({"uri": used.dataset})
+    dataset = Dataset(Path(used.dataset).name, used.digest, "local", source)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", used.context)])
 
 
 def _is_created(database: Path) -> bool:

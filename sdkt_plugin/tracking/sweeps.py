@@ -16,6 +16,7 @@ from sdkt_plugin.tracking.record import (
     SETTINGS_TAG,
     Record,
     config_params,
+    inputs_of,
     is_small,
     result_params,
     version_tags,
@@ -105,7 +106,10 @@ def _child(folder: SweepFolder, state: SweepState, trial: Trial, on_front: bool)
         files += _run_folders(folder, [name for name in trial.run_folders if name != TRAINED])
     results = [result for result in (validation, test) if result]
     key = f"{state.id}-{trial.number}"
-    return Record(key, trial.name, trial.status, params, tags, metrics, trial.rows, results, files)
+    record = Record(
+        key, trial.name, trial.status, params, tags, metrics, trial.rows, results, files
+    )
+    return replace(record, inputs=list(dict.fromkeys(i for r in results for i in inputs_of(r))))
 
 
 def _run_folders(folder: SweepFolder, names: Sequence[str]) -> list[Path]:

@@ -9,7 +9,8 @@ from sdkt_plugin.base.progress import track
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.records.sweep_folder import SweepFolder
 from sdkt_plugin.reports.sweep_outcome import Outcome
-from sdkt_plugin.tracking.record import Record, result_record
+from sdkt_plugin.tracking.record import Record
+from sdkt_plugin.tracking.runs import training_records
 from sdkt_plugin.tracking.sweeps import sweep_record
 from sdkt_plugin.tracking.tracker import connected, locate
 
@@ -47,7 +48,7 @@ def sync(
             continue
         with connected(location) as store:
             sent = sum(map(store.send, records))
-        runs = sum(1 + len(record.children) for record in records)
+        runs = sum(record.count() for record in records)
         synced.append(Synced(str(folder), str(location), runs, sent))
     return synced
 
@@ -77,7 +78,7 @@ def _walk(path: Path) -> Iterator[Path]:
 def _records(path: Path) -> Iterator[Record]:
     sweep = SweepFolder(path)
     if not sweep.exists():
-        yield from map(result_record, RunFolder(path).results())
+        yield from training_records(RunFolder(path).results())
         return
     outcome = Outcome.read(sweep)
     record = sweep_record(outcome)
@@ -86,9 +87,8 @@ def _records(path: Path) -> Iterator[Record]:
     yield record
     own = {result.id for trial in outcome.trials for result in trial.tests}
     for results in sorted(path.glob("*/results")):  # Such as `sdkt eval` added later.
-        yield from (
-            result_record(r) for r in RunFolder(results.parent).results() if r.id not in own
-        )
+        stored = RunFolder(results.parent).results()
+        yield from training_records([result for result in stored if result.id not in own])
 
 
 def _is_dead(sweep: SweepFolder) -> bool:

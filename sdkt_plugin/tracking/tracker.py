@@ -12,7 +12,8 @@ from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.records.sweep_folder import SweepFolder
 from sdkt_plugin.reports.sweep_outcome import Outcome
-from sdkt_plugin.tracking.record import Record, group_record, result_record
+from sdkt_plugin.tracking.record import Record
+from sdkt_plugin.tracking.runs import group_record, result_record
 from sdkt_plugin.tracking.sweeps import with_files
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Tracker:
         return tracker
 
     def log_result(self, result: Result, artifacts: Sequence[Path] = ()) -> None:
-        """One run, with params, curves, metrics and versions. A later call adds artifacts."""
+        """One run, as a child of that of its training. A later call adds artifacts."""
         if self.location:
             self.send(result_record(result, artifacts))
 

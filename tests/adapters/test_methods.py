@@ -149,10 +149,10 @@ def test_a_query_without_a_task_axis_is_named(tasks):
 def test_bfloat16_changes_the_encoder_but_not_the_solver(quick):
     experiment = Experiment(configure(quick, precision="bfloat16"))
     trainer = experiment.trainer()
-    episode = trainer.draw(0)
+    (episode,) = trainer.draw(0)
     rounded = experiment.method.encode(episode.x)
     assert torch.equal(rounded, rounded.bfloat16().float())
-    assert trainer.step(0, episode).dtype == torch.float64
+    assert trainer.step(0, [episode]).dtype == torch.float64
 
 
 @pytest.mark.gpu

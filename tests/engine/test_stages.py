@@ -124,10 +124,10 @@ def test_an_epoch_of_minibatches_takes_each_item_once():
 
 def test_muon_moves_the_hidden_filters_along_their_whitened_gradient():
     trainer = Experiment(configure(STAGED, **{"pretrain.warm_up": 0})).trainer()
-    episode, weight = trainer.draw(0), trainer.learner.backbone.blocks[1][0].weight
+    (episode,), weight = trainer.draw(0), trainer.learner.backbone.blocks[1][0].weight
     (gradient,) = torch.autograd.grad(trainer.learner.loss(episode), weight)
     before = weight.detach() * 8 / weight.norm()
-    trainer.step(0, episode)
+    trainer.step(0, [episode])
     left, _, right = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
     moved = (before - weight).flatten()
     assert torch.cosine_similarity(moved, (left @ right).flatten(), dim=0) > 0.9

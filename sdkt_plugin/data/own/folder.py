@@ -1,8 +1,10 @@
 """A user's folder of images as a benchmark."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +13,7 @@ import torch
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.progress import track
+from sdkt_plugin.base.settings import NonNegativeInt
 from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.data.cache import cached_split, file_stamp
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
@@ -23,7 +26,6 @@ from sdkt_plugin.data.own.labelled import (
     split_folders,
 )
 
-_SPLIT_SEED = 0
 _FEWEST_CLASSES = 2
 
 _Images = Sequence[LabelledImage]
@@ -35,6 +37,11 @@ class FolderDataset(Dataset):
     Undivided classes are dealt out the same way in every run: a quarter each to test and val, but
     at least two, and the rest to train. A missing val subfolder is taken from train likewise.
     """
+
+    @dataclass(frozen=True)
+    class Settings(Dataset.Settings):
+        split_seed: NonNegativeInt = 0
+        """Decides how undivided classes are dealt out."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "image_size": 84,
@@ -64,9 +71,27 @@ class FolderDataset(Dataset):
                 "classes or more, or subfolders train, val and test with two each"
             )
         files = [[str(each.path.absolute()), each.label, _stamp(each.path)] for each in images]
-        key = [self.image_size, self.skip_unreadable, files]
+        key = [self.image_size, self.skip_unreadable, files, str(self.root.absolute())]
         name = f"folder-{split}-{self.image_size}px"
         return cached_split(name, key, lambda: self._decode(split, images))
+
+    def undivided(self, seen: Dataset | None) -> Dataset | None:
+        if split_folders(self.root) or (seen and seen.root == self.root):
+            return None
+        met = seen.images if isinstance(seen, FolderDataset) else {}
+        known = _labels([*met.get("train", []), *met.get("val", [])])
+        whole = copy.copy(self)
+        whole.images = {"test": [each for each in self._listed if each.label not in known]}
+        return whole if len(_labels(whole.images["test"])) >= _FEWEST_CLASSES else None
+
+    def stamp(self) -> str:
+        files = [each for images in self.images.values() for each in images]
+        sizes = [(self._name(e), e.label, (_stamp(e.path) or [0])[0]) for e in files]
+        return fingerprint(sorted(sizes))[:16]
+
+    @cached_property
+    def _listed(self) -> _Images:
+        return read_labelled(self.root)
 
     @cached_property
     def images(self) -> Mapping[SplitName, _Images]:
@@ -76,12 +101,11 @@ class FolderDataset(Dataset):
             split: read_class_folders(folder) for split, folder in folders.items()
         }
         if not splits:
-            everything = read_labelled(self.root)
-            held_out = _quarter(everything)
-            splits["test"], rest = _deal(everything, held_out)
-            splits["val"], splits["train"] = _deal(rest, held_out)
+            held_out = _quarter(self._listed)
+            splits["test"], rest = self._deal(self._listed, held_out)
+            splits["val"], splits["train"] = self._deal(rest, held_out)
         elif "val" not in splits and "train" in splits:
-            splits["val"], splits["train"] = _deal(splits["train"], _quarter(splits["train"]))
+            splits["val"], splits["train"] = self._deal(splits["train"], _quarter(splits["train"]))
         seen = _labels([*splits.get("train", []), *splits.get("val", [])])
         if shared := sorted(seen & _labels(splits.get("test", []))):
             warnings.warn(
@@ -96,21 +120,26 @@ class FolderDataset(Dataset):
         size = self.image_size or self.defaults["image_size"]
         # Taken from the files found, so a class that skipping empties is reported as too small.
         number = {name: index for index, name in enumerate(sorted(_labels(images)))}
-        items, labels = torch.empty(len(images), 3, size, size, dtype=torch.uint8), []
+        items, read = torch.empty(len(images), 3, size, size, dtype=torch.uint8), []
         decoded = decode_labelled(images, skip_unreadable=self.skip_unreadable)
         for row, (image, picture) in enumerate(track(decoded, f"Decoding {split}", len(images))):
             items[row] = to_square(picture, size)
-            labels.append(number[image.label])
-        classes = torch.tensor(labels, dtype=torch.long)
-        return ClassSplit(split, items[: len(labels)], classes, list(number))
+            read.append(image)
+        labels = torch.tensor([number[image.label] for image in read], dtype=torch.long)
+        names = list(map(self._name, read))
+        return ClassSplit(split, items[: len(read)], labels, list(number), item_names=names)
 
+    def _name(self, image: LabelledImage) -> str:
+        return Path(os.path.relpath(image.path, self.root)).as_posix()
 
-class WholeFolder(FolderDataset):
-    """A folder that is only tested on, and so offers all its classes for that."""
-
-    @cached_property
-    def images(self) -> Mapping[SplitName, _Images]:
-        return {"test": read_labelled(self.root)}
+    def _deal(self, images: _Images, count: int) -> tuple[_Images, _Images]:
+        """The images of `count` random classes, and the rest. A new class displaces one at most."""
+        seed = self.settings.split_seed
+        dealt = set(sorted(_labels(images), key=lambda label: fingerprint([seed, label]))[:count])
+        return (
+            [image for image in images if image.label in dealt],
+            [image for image in images if image.label not in dealt],
+        )
 
 
 def _stamp(path: Path) -> list[int] | None:
@@ -124,13 +153,3 @@ def _labels(images: _Images) -> set[str]:
 
 def _quarter(images: _Images) -> int:
     return max(_FEWEST_CLASSES, len(_labels(images)) // 4)
-
-
-def _deal(images: _Images, count: int) -> tuple[_Images, _Images]:
-    """The images of `count` random classes, and the others. A new class displaces one at most."""
-    shuffled = sorted(_labels(images), key=lambda label: fingerprint([_SPLIT_SEED, label]))
-    dealt = set(shuffled[:count])
-    return (
-        [image for image in images if image.label in dealt],
-        [image for image in images if image.label not in dealt],
-    )

@@ -1,4 +1,4 @@
-"""What the published benchmarks share: a folder in torchmeta's layout, to read and to prepare."""
+"""Preparing a published benchmark: from its own files to a folder in torchmeta's layout."""
 
 import json
 import shlex
@@ -7,8 +7,8 @@ import warnings
 import zlib
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,40 +18,28 @@ from torch import Generator, Tensor
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning
 from sdkt_plugin.base.progress import notice, track
-from sdkt_plugin.base.storage import Format, atomic_path, default_data_root, write_text
+from sdkt_plugin.base.storage import atomic_path, default_data_root, write_text
 from sdkt_plugin.data.augment import augment_photographs
-from sdkt_plugin.data.cache import cached_split, file_stamp, sole_writer
-from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
+from sdkt_plugin.data.cache import sole_writer
+from sdkt_plugin.data.dataset import SplitName
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.published.download import Download
 from sdkt_plugin.data.published.sources import SourceFile, read_sources
+from sdkt_plugin.data.published.stored import FORMAT_FILE, PREPARED, StoredDataset, check_format
 from sdkt_plugin.data.torchmeta_compat import import_torchmeta
-from sdkt_plugin.data.torchmeta_dataset import decode_classes
 
 # The images of each class, under its path in an HDF5 file: pixels, or flat arrays of file bytes.
 Classes = Mapping[str, Sequence[np.ndarray]]
 
-_FORMAT = Format("sdkt-prepared-data", 1)
-_FORMAT_FILE = "sdkt.json"
 
-
-class Benchmark(Dataset):
-    """A dataset that torchmeta has a reader for.
+class Benchmark(StoredDataset):
+    """A stored dataset that `sdkt data prepare` can make.
 
     Attributes:
-        name: as registered.
-        folder: its folder in a torchmeta root.
-        reader: its class in `torchmeta.datasets`.
-        data_file, labels_file: the files that a split needs, with `{split}` for its name.
         downloads: what each data file is made from.
         class_sizes: the numbers of images that the published classes have.
     """
 
-    name: ClassVar[str]
-    folder: ClassVar[str]
-    reader: ClassVar[str]
-    data_file: ClassVar[str] = "{split}_data.hdf5"
-    labels_file: ClassVar[str] = "{split}_labels.json"
     downloads: ClassVar[Mapping[str, Sequence[Download]]]
     class_sizes: ClassVar[Collection[int]]
 
@@ -65,30 +53,11 @@ class Benchmark(Dataset):
     def class_lists(cls, folder: Path) -> Mapping[str, Any]:
         """The content of each JSON file that torchmeta expects beside the data in `folder`."""
 
-    def load(self, split: SplitName) -> ClassSplit:
-        folder = self.root.expanduser() / self.folder
-        _check_format(folder)
-        files = self.split_files(folder, split)
-        if missing := [file for file in files if not file.is_file()]:
-            fix = self._how_to_prepare(self.root)
-            raise SdktError(f"{self.name} is not prepared: there is no {missing[0]}; {fix}")
-        key = [self.image_size, [[str(file.resolve()), *file_stamp(file)] for file in files]]
-        name = f"{self.name}-{split}-{self.image_size}px"
-        return cached_split(name, key, lambda: self.decode(split))
-
-    def decode(self, split: SplitName) -> ClassSplit:
-        """Read a split through torchmeta."""
-        reader = getattr(import_torchmeta().datasets, self.reader)
-        with self.refusing_damage(self.root / self.folder, split):
-            classes = reader(str(self.root), num_classes_per_task=1, meta_split=split).dataset
-            with classes.data.file:
-                return decode_classes(classes, split, self.image_size)
-
     @classmethod
     def prepare(cls, root: Path, sources: Sequence[Path] = ()) -> Path:
         """Add the files that `root` lacks. Each appears whole, and none is ever replaced."""
         folder = Path(root).expanduser() / cls.folder
-        _check_format(folder)
+        check_format(folder)
         if not cls.missing_splits(root):
             notice(f"{folder} is already prepared, and is left as it is")
             return folder
@@ -96,8 +65,8 @@ class Benchmark(Dataset):
         with sole_writer(folder):
             if wanted := [name for name in cls.downloads if not (folder / name).exists()]:
                 converted = cls._convert(sources) if sources else cls._download(folder, wanted)
-                if not (folder / _FORMAT_FILE).exists():
-                    _FORMAT.write_json(folder / _FORMAT_FILE, {"dataset": cls.name})
+                if not (folder / FORMAT_FILE).exists():
+                    PREPARED.write_json(folder / FORMAT_FILE, {"dataset": cls.name})
                 for name in wanted:
                     if name in converted:
                         cls._write_classes(folder / name, converted[name])
@@ -117,24 +86,6 @@ class Benchmark(Dataset):
         return [
             split for split in SPLITS if not all(map(Path.is_file, cls.split_files(folder, split)))
         ]
-
-    @classmethod
-    def split_files(cls, folder: Path, split: SplitName) -> list[Path]:
-        """The files that torchmeta needs for a split."""
-        return [folder / name.format(split=split) for name in (cls.data_file, cls.labels_file)]
-
-    @classmethod
-    @contextmanager
-    def refusing_damage(cls, folder: Path, split: SplitName) -> Iterator[None]:
-        """Turn a failure to read a split's files into an error that names them."""
-        try:
-            yield
-        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            files = " or ".join(map(str, cls.split_files(folder, split)))
-            raise SdktError(
-                f"{files} is damaged ({' '.join(str(error).split())}); move them away and "
-                f"{cls._how_to_prepare(folder.parent)}"
-            ) from error
 
     @classmethod
     def _convert(cls, sources: Sequence[Path]) -> Mapping[str, Classes]:
@@ -181,8 +132,8 @@ class Benchmark(Dataset):
         return f"run `sdkt data prepare {cls.name}{option}`"
 
 
-class PhotographBenchmark(Benchmark):
-    """A benchmark of colour photographs, which train with the usual augmentation."""
+class Photographs(StoredDataset):
+    """Colour photographs, which train with the usual augmentation."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "queries": 10,
@@ -197,6 +148,10 @@ class PhotographBenchmark(Benchmark):
 
     def augment(self, images: Tensor, generator: Generator) -> Tensor:
         return augment_photographs(images, generator)
+
+
+class PhotographBenchmark(Photographs, Benchmark):
+    """Photographs that can be prepared."""
 
 
 class ImagesByClass:
@@ -226,9 +181,3 @@ def require_classes(found: Collection[str], published: Collection[str], sources:
             f"the sources lack {len(missing)} of the {len(published)} classes, such as "
             f"{missing[0]}; pass {sources}"
         )
-
-
-def _check_format(folder: Path) -> None:
-    """Refuse data from a newer release. A folder that torchmeta wrote has no version."""
-    if (folder / _FORMAT_FILE).exists():
-        _FORMAT.read_json(folder / _FORMAT_FILE)

@@ -1,4 +1,4 @@
-"""CIFAR-FS (Bertinetto et al., 2019): CIFAR-100 (Krizhevsky, 2009), split by class."""
+"""CIFAR-100 (Krizhevsky, 2009), split by class: CIFAR-FS (Bertinetto et al., 2019) and FC100."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -75,6 +75,26 @@ class CIFARFS(PhotographBenchmark):
     @classmethod
     def split_files(cls, folder: Path, split: SplitName) -> list[Path]:
         return [*super().split_files(folder, split), folder / "fine_names.json"]
+
+
+class FC100(CIFARFS):
+    """The same images, split 60/20/20 by superclass (Oreshkin et al., 2018)."""
+
+    name = "fc100"
+    reader = "FC100"
+    labels_file = "fc100/{split}_labels.json"
+
+    @classmethod
+    def class_lists(cls, folder: Path) -> Mapping[str, Any]:
+        fine_names = CIFARFS.class_lists(folder)["fine_names.json"]
+        return {"fine_names.json": fine_names} | {
+            cls.labels_file.format(split=split): [
+                [coarse, fine]
+                for coarse in torchmeta_asset("cifar100", "fc100", f"{split}.json")
+                for fine in fine_names[coarse]
+            ]
+            for split in SPLITS
+        }
 
 
 def _classes(split: SplitName) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015), in the split of Vinyals et al., 2016."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +23,11 @@ _UPSTREAM = "https://github.com/brendenlake/omniglot/raw/master/python"
 
 class Omniglot(Benchmark):
     """1,623 characters of 20 drawings, white on black. Each quarter turn is a class of its own."""
+
+    @dataclass(frozen=True)
+    class Settings(Benchmark.Settings):
+        rotations: bool = True
+        """If false, only the upright characters are classes."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "image_size": 28,
@@ -52,7 +58,7 @@ class Omniglot(Benchmark):
 
     def decode(self, split: SplitName) -> ClassSplit:
         """The classes of torchmeta's `Rotation([90, 180, 270])`, for a quarter of the decoding."""
-        upright, turns = super().decode(split), range(4)
+        upright, turns = super().decode(split), range(4 if self.settings.rotations else 1)
         names = upright.class_names
         return ClassSplit(
             split,

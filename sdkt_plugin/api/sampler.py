@@ -1,0 +1,64 @@
+"""The interface of a sampler, which decides what an episode is made of."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdkt_plugin.base.settings import Configurable
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The size of a task: classes, and support and query items a class (regression: one way).
+
+    Attributes:
+        sampler: draws tasks of other shapes; None gives every class exactly these counts.
+    """
+
+    ways: int
+    shots: int
+    queries: int
+    sampler: "Sampler | None" = None
+
+    @property
+    def items(self) -> int:
+        return self.ways * (self.shots + self.queries)
+
+    @property
+    def least(self) -> "Protocol":
+        """How many classes a split must have, and how many items each of those."""
+        return self.sampler.least(self) if self.sampler else self
+
+
+class Composition(NamedTuple):
+    """The classes of one episode, in the order of their labels, with the counts of each.
+
+    Attributes:
+        classes: positions in the `sizes` that the sampler was given.
+    """
+
+    classes: np.ndarray
+    shots: np.ndarray
+    queries: np.ndarray
+
+
+class Sampler(Configurable, ABC):
+    """Chooses classes and counts; the split picks the items. Register it under `sdkt.samplers`."""
+
+    def __init__(self, **settings: Any) -> None:
+        self._configure(settings)
+
+    @abstractmethod
+    def compose(
+        self, sizes: np.ndarray, protocol: Protocol, random: np.random.RandomState
+    ) -> Composition:
+        """One episode from classes with these numbers of items. All chance comes from `random`."""
+
+    def least(self, protocol: Protocol) -> Protocol:
+        """The smallest task that it can draw. `compose` gets only classes that are that large."""
+        return Protocol(protocol.ways, protocol.shots, protocol.queries)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.settings})"

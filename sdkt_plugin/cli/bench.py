@@ -1,0 +1,123 @@
+"""`sdkt bench` and `sdkt episodes export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_notes, print_table, printable
+
+if TYPE_CHECKING:
+    from sdkt_plugin.studies.bench import BenchOutcome
+
+app = typer.Typer()
+episodes_app = typer.Typer()
+
+_PROTOCOL_FLAGS = ("data_root", "ways", "shots", "queries", "episode_sampler", "episodes")
+
+
+@app.command()
+@options.config_flags(*_PROTOCOL_FLAGS, *options.TRAINING_FLAGS, "seed", "device")
+def bench(
+    values: options.Values,
+    source: Annotated[
+        str, typer.Argument(metavar="BENCH", help="A YAML file, or a shipped bench such as digits.")
+    ],
+    seeds: Annotated[int | None, typer.Option(min=1, help="How many, from --seed on.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the missing work.")] = False,
+    address: Annotated[
+        str | None, typer.Option(help="Run on Ray: at HOST:PORT, auto, or local for a new one.")
+    ] = None,
+    storage: options.Storage = None,
+    shown_as: options.Format = "terminal",
+    out: options.Out = Path("runs"),
+    tracking_uri: options.TrackingUri = None,
+    experiment: options.Experiment = None,
+    no_tracking: options.NoTracking = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train each method once a seed, test it in every cell, and print one table."""
+    from sdkt_plugin.config.bench_spec import load_bench
+    from sdkt_plugin.reports.pivot_text import FORMATS
+    from sdkt_plugin.studies.bench import run_bench
+    from sdkt_plugin.tracking import Tracker
+
+    spec = load_bench(source).pinned(values, seeds)
+    tracker = Tracker.open(tracking_uri, out, not (no_tracking or dry_run), experiment)
+    outcome = run_bench(
+        spec, out, tracker=tracker, address=address, storage=storage, dry_run=dry_run
+    )
+    if as_json:
+        print_json(outcome.summary())
+    elif dry_run:
+        _print_work(outcome.work)
+    elif outcome.cells and shown_as in FORMATS:
+        print(FORMATS[shown_as][1](outcome.cells), end="")
+    elif outcome.cells:
+        _print_outcome(outcome)
+    for failure in outcome.failures:
+        line = "{method} in {column}, seed {seed}: {error}".format(**failure)
+        typer.echo(f"error: {printable(line)}", err=True)
+    if outcome.failures:
+        raise typer.Exit(1)
+
+
+def _print_work(work: list[dict[str, Any]]) -> None:
+    for each in work:
+        training = f"train {each['steps']} steps" if each["steps"] else "no training"
+        print(printable("{method} on {trained_on}, seed {seed}: ".format(**each) + training))
+        for test in each["tests"]:
+            print(printable("  test {method} in {column}".format(**test)))
+    trainings, tests = sum(bool(w["steps"]) for w in work), sum(len(w["tests"]) for w in work)
+    print(f"Trainings to do: {trainings}. Tests to do: {tests}.")
+
+
+def _print_outcome(outcome: "BenchOutcome") -> None:
+    from sdkt_plugin.reports.pivot_text import TEXT_COLUMNS, legend, pivot_table
+    from sdkt_plugin.reports.table import Bold
+
+    header, rows = pivot_table(outcome.cells)
+    marked = [[f"* {cell}" if isinstance(cell, Bold) else cell for cell in row] for row in rows]
+    print_table(header, marked, text_columns=TEXT_COLUMNS)
+    print(legend(outcome.cells, mark="*"))
+    print_notes(outcome.results)
+    print(f"Tables and plots: {outcome.files[0].parent}")
+
+
+@episodes_app.command()
+@options.config_flags(*_PROTOCOL_FLAGS, "dataset", "skip_unreadable", "seed")
+def export(
+    values: options.Values,
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="[BENCH]", help="The bench whose columns to write; else --dataset."),
+    ] = None,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Only the classes that training on it leaves out.")
+    ] = False,
+    out: Annotated[Path, typer.Option(help="A .json file, or a folder.")] = Path("episodes"),
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace such files.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write the exact test episodes, for other code to predict. --seed is their seed."""
+    from sdkt_plugin.config.bench_spec import load_bench, parse_bench
+    from sdkt_plugin.config.run_config import DEFAULT_DATASET
+    from sdkt_plugin.studies.bench import export_episodes
+
+    if "seed" in values:
+        values["episode_seed"] = values.pop("seed")
+    if source and (held_out or "dataset" in values):
+        raise SdktError("a bench names its own datasets; leave out --dataset and --held-out")
+    if source:
+        spec = load_bench(source).pinned(values)
+    else:
+        dataset = values.pop("dataset", DEFAULT_DATASET)
+        spec = parse_bench({"train" if held_out else "test": dataset, "protocols": [values]})
+    written = export_episodes(spec, out, overwrite)
+    if as_json:
+        print_json({"files": written})
+    else:
+        for each in written:
+            print(printable("{path}: {count} episodes, hash {hash}".format(**each)))

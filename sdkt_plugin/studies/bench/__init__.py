@@ -1,0 +1,105 @@
+"""A paper's whole table: methods by datasets and protocols, over several seeds."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.storage import fingerprint, require_writable
+from sdkt_plugin.config.bench_spec import BenchSpec, load_bench, parse_bench
+from sdkt_plugin.reports.files import write_bench
+from sdkt_plugin.studies.bench.dispatch import BenchDispatcher
+from sdkt_plugin.studies.bench.exchange import Episodes, external_results
+from sdkt_plugin.studies.bench.ledger import Ledger
+from sdkt_plugin.studies.bench.outcome import BenchOutcome, cells_of, describe, missing_work
+from sdkt_plugin.studies.bench.plan import Plan
+from sdkt_plugin.tracking import Tracker
+from sdkt_plugin.tracking.runs import bench_record
+
+Source = BenchSpec | Mapping[str, Any] | Path | str
+
+
+def run_bench(
+    source: Source,
+    out: Path | str = "runs",
+    *,
+    tracker: Tracker | None = None,
+    address: str | None = None,
+    storage: str | None = None,
+    dry_run: bool = False,
+) -> BenchOutcome:
+    """Do the trainings and tests of a bench that `out` does not hold yet, and make its table.
+
+    Args:
+        source: a file, the name of a shipped bench, or a mapping with a file's keys.
+        address: of a Ray cluster, or `local` for a private one. Without it, Ray plays no part.
+        storage: a folder or a bucket for checkpoints, if the nodes do not all see `out`.
+        dry_run: change nothing, and only list the missing `work`.
+
+    Example:
+        >>> run_bench({"methods": ["dkt", "r2d2"], "train": "digits"}).cells[0].result.accuracy
+    """
+    if storage and not address:
+        raise SdktError("--storage is for a cluster; add --address, or leave it out")
+    plan, out = Plan(_spec(source)), Path(out)
+    ledger, external = Ledger(plan, out), external_results(plan)
+    work, tracker = missing_work(ledger), tracker or Tracker.open(None, out, enabled=False)
+    if dry_run:
+        return BenchOutcome(cells_of(plan, ledger.results, external), [], work)
+    place = out / f"bench-{_file_name(plan.spec.name)}"
+    require_writable(place / "table.csv")
+    trainings, tests = sum(bool(w["steps"]) for w in work), sum(len(w["tests"]) for w in work)
+    notice(f"{plan.spec.name}: trainings to do: {trainings}; tests: {tests}")
+    dispatcher = BenchDispatcher(ledger, tracker.log_result, storage)
+    dispatcher.run(address)
+
+    found = ledger.results
+    failures = [describe(t) | {"error": e} for t, e in dispatcher.errors.items() if t not in found]
+    results = list({result.id: result for result in found.values()}.values())
+    outcome = BenchOutcome(cells_of(plan, found, external), results, work, failures)
+    if outcome.cells:
+        outcome = replace(outcome, files=write_bench(place, outcome.cells))
+        if tracker.location:
+            key = fingerprint(str(place.absolute()))
+            tracker.send(bench_record(key, plan.spec.name, results, outcome.files))
+    return outcome
+
+
+def export_episodes(
+    source: Source, out: Path | str, overwrite: bool = False
+) -> list[dict[str, Any]]:
+    """Write the episodes of each column of a bench, for other code to predict.
+
+    Args:
+        out: a `.json` file if there is one column, or a folder for a file each.
+
+    Returns:
+        What each file holds, with its `path` and `hash`.
+    """
+    plan, out = Plan(_spec(source)), Path(out)
+    paths = [out / f"{_file_name(column.title)}.json" for column in plan.columns]
+    if len(set(paths)) < len(paths):
+        paths = [path.with_stem(f"{path.stem}-{n}") for n, path in enumerate(paths, start=1)]
+    if out.suffix.lower() == ".json":
+        if len(paths) > 1:
+            raise SdktError(f"{len(paths)} columns need a file each; give --out a folder")
+        paths = [out]
+    for path in paths:
+        require_writable(path, overwrite=overwrite)
+    exported = {path: Episodes(plan, c) for path, c in zip(paths, plan.columns, strict=True)}
+    for path, episodes in exported.items():
+        episodes.write(path)
+    return [{"path": str(path), "hash": e.hash, **e.about} for path, e in exported.items()]
+
+
+def _spec(source: Source) -> BenchSpec:
+    if isinstance(source, BenchSpec):
+        return source
+    return parse_bench(source) if isinstance(source, Mapping) else load_bench(source)
+
+
+def _file_name(title: str) -> str:
+    return re.sub(r"[^\w-]+", "_", title)[-100:].strip("_")

@@ -1,0 +1,152 @@
+"""A column's episodes for other code, and that code's predictions as results."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sdkt_plugin.base.errors import SdktError, located
+from sdkt_plugin.base.storage import Format, fingerprint, write_text
+from sdkt_plugin.config.bench_spec import MethodEntry
+from sdkt_plugin.engine.domains import Domains
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.studies.bench.plan import Column, Plan
+from sdkt_plugin.studies.bench.predictions import read_predictions, score
+
+EPISODES = Format("sdkt-episodes", 1)
+
+
+class Episodes:
+    """The very episodes that a bench tests one column on."""
+
+    def __init__(self, plan: Plan, column: Column) -> None:
+        self.column, self.config, self.split_name = column, column.config, plan.spec.split
+        if self.config.episode_seed is None:
+            raise SdktError(
+                "with episode_seed=null each seed has other episodes; set it to a number"
+            )
+        domains = Domains(plan.source_of(column), None, **plan.uses(column))
+        self.splits = domains.tested(self.config)
+        self.split = self.splits[self.split_name]
+        self.protocol = self.splits.protocol(self.config, self.split_name)
+        self.split.check_protocol(self.protocol)
+
+    @cached_property
+    def listed(self) -> list[dict[str, Any]]:
+        return list(map(self._listing, range(self.config.episodes)))
+
+    @cached_property
+    def hash(self) -> str:
+        return fingerprint(self.listed)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        config = self.config
+        return {
+            "dataset": config.dataset_label,
+            "split": self.split_name,
+            "ways": self.protocol.ways,
+            "shots": config.shots,
+            "queries": config.queries,
+            "sampler": config.sampler_label,
+            "episode_seed": config.episode_seed,
+            "count": config.episodes,
+        }
+
+    def write(self, path: Path) -> None:
+        """An episode a line."""
+        header = {"format": EPISODES.name, "format_version": EPISODES.version, "hash": self.hash}
+        lines = ",\n".join(json.dumps(episode) for episode in self.listed)
+        write_text(path, f'{json.dumps(header | self.about)[:-1]}, "episodes": [\n{lines}\n]}}\n')
+
+    def _listing(self, number: int) -> dict[str, Any]:
+        episode = self.split.episodes(self.protocol, self.config.test_seed, [number])
+        support, query, classes = episode.support_index, episode.query_index, episode.support_class
+        if support is None or query is None or classes is None or episode.ways is None:
+            raise SdktError(
+                f"the episodes of {self.config.dataset} do not say which items they hold, as those "
+                "of a ClassSplit do; choose another dataset"
+            )
+        class_of = dict(zip(episode.support_y[0].tolist(), classes[0].tolist(), strict=True))
+        return {
+            "classes": [self.split.name_of_class(class_of[label]) for label in sorted(class_of)],
+            "support": list(map(self.split.name_of_item, support[0].tolist())),
+            "support_labels": episode.support_y[0].tolist(),
+            "query": list(map(self.split.name_of_item, query[0].tolist())),
+            "query_labels": episode.query_y[0].tolist(),
+        }
+
+
+def external_results(plan: Plan) -> dict[tuple[str, Column], list[Result]]:
+    """By row and column. The files of a row that are for one column count as its seeds."""
+    entries = [entry for entry in plan.spec.methods if entry.predictions]
+    columns = [Episodes(plan, column) for column in plan.columns] if entries else []
+    found: dict[tuple[str, Column], list[Result]] = {}
+    for entry in entries:
+        for path in dict.fromkeys(map(Path, entry.predictions)):
+            with located(f"the predictions of {entry.name!r}"):
+                content = read_predictions(path)
+                with located(str(path)):
+                    episodes = _matching(content, columns)
+                    earlier = found.setdefault((entry.name, episodes.column), [])
+                    earlier.append(_result(entry, episodes, content, seed=len(earlier), plan=plan))
+    return found
+
+
+def _matching(content: Mapping[str, Any], columns: Sequence[Episodes]) -> Episodes:
+    for episodes in columns:
+        if episodes.hash == content["hash"]:
+            return episodes
+
+    def differences(episodes: Episodes) -> list[str]:
+        told = {key: value for key, value in episodes.about.items() if key in content}
+        return [f"{k}={content[k]} and not {v}" for k, v in told.items() if content[k] != v]
+
+    nearest = min(columns, key=lambda episodes: len(differences(episodes)))
+    reason = ", ".join(differences(nearest)) or "other items or labels"
+    raise SdktError(
+        f"its hash {str(content['hash'])[:12]} is that of no column's episodes: beside "
+        f"{nearest.column.title} it has {reason}; predict for what sdkt episodes export writes for "
+        "this bench"
+    )
+
+
+def _result(
+    entry: MethodEntry, episodes: Episodes, content: Mapping[str, Any], seed: int, plan: Plan
+) -> Result:
+    listed, config = episodes.listed, episodes.config
+    ways, support, queries = (
+        torch.tensor([float(len(each[part])) for each in listed]).mean().item()
+        for part in ("classes", "support", "query")
+    )
+    return Result(
+        method=entry.name,
+        strategy=None,
+        backend=None,
+        backbone=content.get("backbone") or "unknown",
+        dataset=config.dataset,
+        split=episodes.split_name,
+        ways=round(ways),
+        shots=round(support / ways),
+        queries=round(queries / ways),
+        sampler=config.sampler_label,
+        seed=seed,
+        train_seed=plan.spec.seeds[seed] if seed < len(plan.spec.seeds) else -seed,
+        episode_seed=config.test_seed,
+        transductive=bool(content.get("transductive")),
+        trained_on=content.get("trained_on"),
+        episodes=len(listed),
+        classes=episodes.split.count_classes(episodes.protocol),
+        all_classes=episodes.splits.whole,
+        support_size=round(support),
+        support_vectors=content.get("support_vectors"),
+        support_vectors_per_head=None,
+        train_seconds=0.0,
+        test_seconds=0.0,
+        run_dir="",
+        config=config.to_dict(),
+        **score(content["predictions"], listed),
+    )

@@ -1,0 +1,82 @@
+"""What a bench found, or would have to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sdkt_plugin.config.identity import identity_of_test
+from sdkt_plugin.records.result import Result
+from sdkt_plugin.reports.pivot import Cell, ranked
+from sdkt_plugin.studies.bench.ledger import Ledger
+from sdkt_plugin.studies.bench.plan import Column, Plan, Test
+
+
+@dataclass(frozen=True)
+class BenchOutcome:
+    """A bench's table.
+
+    Attributes:
+        cells: by row and then by column; see `Cell.summary`.
+        results: the tests behind them, but for other code's.
+        work: the trainings that lacked anything before this call, each with the tests that it did.
+        failures: the tests that have no result, each with its `error`.
+        files: the tables and plots.
+    """
+
+    cells: list[Cell]
+    results: list[Result]
+    work: list[dict[str, Any]]
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+
+    def summary(self) -> dict[str, Any]:
+        """The bench as `--json` prints it."""
+        return {
+            "cells": [cell.summary() for cell in self.cells],
+            "work": self.work,
+            "failures": self.failures,
+            "files": list(map(str, self.files)),
+        }
+
+
+def cells_of(
+    plan: Plan,
+    results: Mapping[Test, Result],
+    external: Mapping[tuple[str, Column], Sequence[Result]] = {},
+) -> list[Cell]:
+    own: dict[tuple[str, str | None, Column], list[Result]] = {}
+    for test, result in results.items():
+        own.setdefault((test.entry.name, test.train, test.column), []).append(result)
+    trains = list(dict.fromkeys(test.train for test in plan.tests)) or [None]
+    cells = []
+    for train in trains:
+        for entry in plan.spec.methods:
+            for column in plan.columns:
+                found = own.get((entry.name, train, column)) or external.get((entry.name, column))
+                names = [entry.name, *[str(entry.method)] * ("strategy" not in entry.values)]
+                published = next(filter(None, map(column.published.get, names)), None)
+                if found:
+                    cells.append(
+                        Cell(entry.name, train, column.data, column.task, found, published)
+                    )
+    return ranked(cells)
+
+
+def missing_work(ledger: Ledger) -> list[dict[str, Any]]:
+    return [
+        {
+            "method": work.config.method,
+            "trained_on": work.config.dataset_label,
+            "seed": work.config.seed,
+            "steps": 0 if work.trained else work.config.total_steps,
+            "run_dir": str(work.folder.path),
+            "tests": list({identity_of_test(t.config): describe(t) for t in work.missing}.values()),
+        }
+        for work in ledger.works
+        if work.missing
+    ]
+
+
+def describe(test: Test) -> dict[str, Any]:
+    return {"method": test.entry.name, "column": test.column.title, "seed": test.training.seed}

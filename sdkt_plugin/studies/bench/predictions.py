@@ -1,0 +1,97 @@
+"""The file in which other code says what it predicted for exported episodes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.settings import NonNegativeFloat, field_names, validate
+from sdkt_plugin.records import metrics
+
+# Room for probabilities that were rounded to two decimals.
+_SLACK_A_CLASS = 0.005
+_LEAST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class _Declared:
+    """What a file may say of its method."""
+
+    hash: str
+    trained_on: str | None = None
+    backbone: str | None = None
+    transductive: bool = False
+    support_vectors: NonNegativeFloat | None = None
+
+
+def read_predictions(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise SdktError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except (ValueError, RecursionError) as error:
+        raise SdktError(f"{path} is not JSON ({error}); write it with json.dump") from error
+    if not (isinstance(content, dict) and content.keys() >= {"hash", "predictions"}):
+        raise SdktError(
+            f'{path} lacks "hash" or "predictions"; copy the first from the exported episodes, and '
+            "give the second a list for each episode"
+        )
+    declared = {name: content[name] for name in field_names(_Declared) if name in content}
+    return content | vars(validate(_Declared, declared, str(path)))
+
+
+def score(predictions: Any, episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The metrics of a label, a class's name or all probabilities for each query."""
+    if not isinstance(predictions, list) or len(predictions) != len(episodes):
+        count = len(predictions) if isinstance(predictions, list) else "no list of"
+        raise SdktError(f"it has {count} episodes, and its hash is that of {len(episodes)}")
+    tables = [
+        _table(*each, number) for number, each in enumerate(zip(predictions, episodes, strict=True))
+    ]
+    ways = max(table.shape[1] for table in tables)
+    joined = torch.cat([pad(table, (0, ways - table.shape[1])) for table in tables])
+    labels = torch.tensor([label for episode in episodes for label in episode["query_labels"]])
+    log_probabilities = joined.clamp_min(_LEAST_PROBABILITY).log()
+    found = metrics.classification(log_probabilities[None], labels[None], list(map(len, tables)))
+    if all(isinstance(episode[0], list) for episode in predictions):
+        return found
+    per_episode = {"per_episode": found["curves"]["per_episode"]}
+    return {name: found[name] for name in ("accuracy", "accuracy_ci95")} | {"curves": per_episode}
+
+
+def _table(predicted: Any, episode: Mapping[str, Any], number: int) -> torch.Tensor:
+    """Probabilities `(queries, classes)`, of which a label is the surest kind."""
+    classes, queries = episode["classes"], len(episode["query"])
+    if not isinstance(predicted, list) or len(predicted) != queries:
+        count = len(predicted) if isinstance(predicted, list) else "no list of"
+        raise SdktError(f"episode {number} has {count} predictions for its {queries} queries")
+    certain = np.eye(len(classes))
+    rows = []
+    for place, each in enumerate(predicted):
+        if isinstance(each, str) and each in classes:
+            rows.append(certain[classes.index(each)])
+        elif type(each) in (int, float) and each in range(len(classes)):
+            rows.append(certain[int(each)])
+        elif _are_probabilities(each, len(classes)):
+            rows.append(np.array(each) / sum(each))
+        else:
+            raise SdktError(
+                f"query {place} of episode {number} has {json.dumps(each):.40}; give a label from "
+                f"0 to {len(classes) - 1}, a name from its classes, or {len(classes)} probabilities"
+            )
+    return torch.from_numpy(np.stack(rows))
+
+
+def _are_probabilities(values: Any, ways: int) -> bool:
+    return (
+        isinstance(values, list)
+        and len(values) == ways
+        and all(type(value) in (int, float) and 0 <= value <= 1 for value in values)
+        and abs(sum(values) - 1) <= min(_SLACK_A_CLASS * ways, 0.5)
+    )
