@@ -1,29 +1,28 @@
 """The measurements on miniImageNet's Conv4 encoders that docs/results.md reports.
 
-    sdkt reproduce miniimagenet --set preset=cpu --out runs
-    python benchmarks/photographs.py measure runs --birds cub20    # stores every result
-    python benchmarks/photographs.py tables                        # from what is stored
+    sdkt reproduce miniimagenet --set preset=cpu --set episode_seed=null --out runs
+    python benchmarks/photographs.py measure runs    # stores every result
+    python benchmarks/photographs.py tables          # from what is stored
 
 `measure` takes the runs that have finished, and leaves out what is stored already.
 """
 
 import argparse
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import fmean
 
-import torch
 from solver_measures import print_table
 
 from sdkt_plugin import Result, configure, run
-from sdkt_plugin.data.own.folder import WholeFolder
 from sdkt_plugin.engine.evaluation import Tester
-from sdkt_plugin.records.metrics import interval95
-from sdkt_plugin.records.run_folder import RESULT, RunFolder
+from sdkt_plugin.records.pooling import Estimate, difference, estimate, scores_of
+from sdkt_plugin.records.run_folder import RESULT
 from sdkt_plugin.reports.result_table import percent
 from sdkt_plugin.studies import reproduction
+from sdkt_plugin.studies.bench.ledger import Ledger
+from sdkt_plugin.studies.bench.outcome import cells_of
+from sdkt_plugin.studies.bench.plan import Plan
 
 STORE = Path(__file__).parent / "results" / "miniimagenet"
 BUDGETS = (2, 4, 7, 14)
@@ -33,8 +32,6 @@ ENCODERS = (BEFORE, OURS)
 UNMIRRORED = ("feature-transfer", "dkt", OURS)
 # The first stage's weights. Episodes only give the batch norms their statistics.
 UNTRAINED = {"steps": 60, "lr": 1e-12, "kernel_lr": 0.0}
-# Its smallest class has 56 images. Accuracy needs no temperature, and so no validation classes.
-BIRDS = {"ways": 2, "shots": 50, "queries": 6, "tune": False, "probabilities": "sigmoid"}
 
 
 def store(result: Result, path: Path) -> None:
@@ -49,11 +46,12 @@ def stored(part: str, name: str = "*") -> list[Result]:
     return [Result(**RESULT.read_json(path)) for path in paths]
 
 
-def finished(runs: Path) -> Iterator[Result]:
-    wanted = reproduction.plan("miniimagenet", {"preset": "cpu"}).configs
-    for folder in map(RunFolder, sorted(runs.glob("miniimagenet-*"))):
-        if any(map(folder.holds, wanted)) and (result := folder.own_result()):
-            yield result
+def planned() -> Plan:
+    return Plan(reproduction.bench_of("miniimagenet", {"preset": "cpu", "episode_seed": None})[0])
+
+
+def finished(runs: Path) -> Iterable[Result]:
+    return Ledger(planned(), runs).results.values()
 
 
 def measure_budgets(result: Result, encoder: str) -> None:
@@ -70,13 +68,10 @@ def measure_budgets(result: Result, encoder: str) -> None:
         store(tester.test({"strategy": "rvm-shared", "max_vectors": budget, "tune": True}), path)
 
 
-def measure(runs: Path, birds: Path) -> None:
+def measure(runs: Path) -> None:
     for result in finished(runs):
         name = f"{result.method}-seed{result.seed}.json"
         store(result, STORE / "table" / name)
-        if not (STORE / "birds" / name).exists():
-            tester = Tester.open(result.run_dir, BIRDS | result.tuned, WholeFolder(birds))
-            store(tester.test(), STORE / "birds" / name)
         if result.method in UNMIRRORED and not (STORE / "unmirrored" / name).exists():
             store(
                 Tester.open(result.run_dir, {"mirror": False}).test(), STORE / "unmirrored" / name
@@ -86,22 +81,21 @@ def measure(runs: Path, birds: Path) -> None:
                 measure_budgets(result, encoder)
 
 
-def episodes(results: Sequence[Result]) -> torch.Tensor:
-    return torch.tensor([a for result in results for a in result.curves["per_episode"]]).double()
+def with_interval(found: Estimate | None) -> str:
+    return percent(found.mean, found.half_width()) if found else "-"
 
 
-def with_interval(values: torch.Tensor) -> str:
-    return percent(float(values.mean()), interval95(values))
+def pooled(results: Sequence[Result]) -> str:
+    return with_interval(estimate(scores_of(results)))
 
 
 def tables() -> None:
-    def in_order(results: list[Result]) -> list[Result]:
-        return sorted(results, key=lambda result: reproduction.METHODS.index(result.method))
-
-    rows = reproduction.summarise("miniimagenet", in_order(stored("table")))
+    plan, known = planned(), {(r.method, r.seed): r for r in stored("table")}
+    found = {test: known.get((test.config.method, test.config.seed)) for test in plan.tests}
+    rows = reproduction.summarise(cells_of(plan, {t: r for t, r in found.items() if r}))
     print_table(f"Table 2, seeds: {[row.seeds for row in rows]}", *reproduction.table(rows))
 
-    cells = [[m, with_interval(episodes(stored("unmirrored", m)))] for m in UNMIRRORED]
+    cells = [[m, pooled(stored("unmirrored", m))] for m in UNMIRRORED]
     print_table("With mirror=false", ["method", "accuracy %"], cells)
     cells = [
         [
@@ -114,24 +108,15 @@ def tables() -> None:
     print_table(OURS, ["seed", "accuracy %", "minutes"], cells)
 
     found = {e: [stored("budgets", f"{e}-{n}") for n in BUDGETS] for e in ENCODERS}
-    cells = [[name, *(with_interval(episodes(r)) for r in each)] for name, each in found.items()]
+    cells = [[name, *map(pooled, each)] for name, each in found.items()]
     for name in ENCODERS[1:]:
         pairs = list(zip(found[name], found[BEFORE], strict=True))
-        gains = (with_interval(episodes(after) - episodes(before)) for after, before in pairs)
+        gains = (with_interval(difference(*map(scores_of, pair))) for pair in pairs)
         cells.append([f"{name} minus {BEFORE}", *gains])
         by_seed = (zip(*pair, strict=True) for pair in pairs)
         each = (", ".join(f"{100 * (a.merit - b.merit):+.2f}" for a, b in p) for p in by_seed)
         cells.append(["by seed", *each])
     print_table("rvm-shared at each budget", ["encoder", *map(str, BUDGETS)], cells)
-
-    by_method = defaultdict(list)
-    for result in in_order(stored("birds")):
-        by_method[result.method].append(result)
-    cells = [
-        [name, with_interval(episodes(results)), f"{fmean(r.vectors for r in results):.1f}"]
-        for name, results in by_method.items()
-    ]
-    print_table("cub20, 2-way 50-shot", ["method", "accuracy %", "distinct"], cells)
 
 
 if __name__ == "__main__":
@@ -141,7 +126,6 @@ if __name__ == "__main__":
     commands = parser.add_subparsers(required=True)
     measuring = commands.add_parser("measure")
     measuring.add_argument("runs", type=Path)
-    measuring.add_argument("--birds", type=Path, required=True, help="cub20's class folders")
     measuring.set_defaults(command=measure)
     commands.add_parser("tables").set_defaults(command=tables)
     options = vars(parser.parse_args())

@@ -191,3 +191,41 @@ def make_result():
         return Result(**values | unknown | changes, config=config)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def scored(make_result):
+    """A result with these accuracies by episode, from one training's seed."""
+    import torch
+
+    from sdkt_plugin.records.metrics import interval95
+
+    def make(accuracies, seed=0, episode_seed=0, vectors=5, config=(), **changes):
+        values = torch.tensor(accuracies, dtype=torch.float64)
+        config = {"seed": seed, "episode_seed": episode_seed, **dict(config)}
+        changes |= {"accuracy_ci95": interval95(values), "curves": {"per_episode": values.tolist()}}
+        changes |= {"train_seed": seed, "episode_seed": episode_seed}
+        return make_result(
+            float(values.mean()), vectors, config | {"episodes": len(values)}, **changes
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    """Write a folder of classes, each a pattern of blocks with noise."""
+    import numpy as np
+    from PIL import Image
+
+    def write(folder, classes=10, images=12):
+        for name in range(classes) if isinstance(classes, int) else classes:
+            random = np.random.default_rng(name)
+            blocks = random.integers(0, 2, (4, 4, 1)) * 150
+            (folder / f"class{name}").mkdir(parents=True, exist_ok=True)
+            for number in range(images):
+                pixels = (blocks + random.integers(0, 105, (4, 4, 3))).astype(np.uint8)
+                Image.fromarray(pixels).resize((16, 16)).save(folder / f"class{name}/{number}.png")
+        return folder
+
+    return write

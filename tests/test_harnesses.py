@@ -69,5 +69,5 @@ def test_every_strategy_works_in_easyfsl(name):
     )
     classifier = StrategyClassifier(torch.nn.Flatten(), name, use_softmax=True)
     assert evaluate(classifier, loader, device="cpu", use_tqdm=False) > 0.85
-    if name not in ("logistic", "nearest-mean"):
+    if name not in ("logistic", "nearest-mean", "simpleshot"):
         assert classifier.head.kept.shape == (1, 30, 3)

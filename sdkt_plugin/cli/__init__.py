@@ -53,7 +53,7 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends it with one line and status 2."""
-    _keep_freed_memory()
+    keep_freed_memory()
     show_others, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
@@ -77,7 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(130)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc from handing activations back to the system, to fault them in again each step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

@@ -57,7 +57,8 @@ def check(
     from sdkt_plugin.config.files import parse_assignments
 
     groups = (registry.methods, registry.strategies, registry.datasets)
-    found = kind or next((group.kind for group in groups if method in group), None)
+    known = [group.kind for group in groups if method in group]
+    found = kind or (known[0] if known else None)
     if found is None and not Path(method).is_dir():
         near = suggest(method, [name for group in groups for name in group.names()])
         raise SdktError(f"unknown method {method!r}, and no strategy or dataset either; {near}")

@@ -97,6 +97,8 @@ class BenchSpec:
                 for name in map(str, wanted)
                 for row in [r for r in rows if name in (r.method, r.name)] or [MethodEntry(name)]
             ]
+        left_out = {row.method for row in self.methods} - {row.method for row in rows}
+        config = {key: value for key, value in self.config.items() if owner_of(key) not in left_out}
         rows = [replace(row, values=_yielding(row.values, values, row.method)) for row in rows]
         numbers = self.seeds
         if seeds or "seed" in values:
@@ -118,7 +120,7 @@ class BenchSpec:
             ],
             protocols=protocols(self.protocols),
             seeds=numbers,
-            config=_checked_config(not_overridden(self.config, values) | values),
+            config=_checked_config(not_overridden(config, values) | values),
         )
 
 

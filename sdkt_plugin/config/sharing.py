@@ -9,7 +9,7 @@ from sdkt_plugin.config.scopes import Scope
 # Training reads some of these, but only in order to validate.
 _OF_TESTS = frozenset(
     {"strategy", "shots", "queries", "episodes", "episode_sampler", "episode_seed"}
-    | {"probabilities", "tune", "mirror"}
+    | {"probabilities", "tune", "mirror", "val_episodes"}
 )
 
 

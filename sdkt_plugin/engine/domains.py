@@ -1,6 +1,7 @@
 """The data of one run's tests: which classes each is made on, and which it is calibrated on."""
 
 import os
+from collections.abc import Mapping
 
 from sdkt_plugin.api.backbone import Backbone
 from sdkt_plugin.api.dataset import Dataset
@@ -15,7 +16,7 @@ class Domains:
 
     Args:
         own: the run's config.
-        given: the dataset of any config that names an object.
+        given: datasets that are objects, by the name that a config has for them.
         inherited: what the run's origin was trained on, as `Result.trained_on` has it.
         validating: whether a tested dataset's validation classes are measured too.
         tuning: whether some test will tune, even if the one at hand does not.
@@ -25,7 +26,7 @@ class Domains:
         self,
         own: RunConfig,
         backbone: Backbone | None,
-        given: Dataset | None = None,
+        given: Mapping[str, Dataset] = {},
         inherited: str | None = None,
         *,
         validating: bool = False,
@@ -39,7 +40,7 @@ class Domains:
     def tested(self, config: RunConfig) -> Splits:
         """A folder that is only tested on offers all the classes that the run has not seen."""
         splits = self._splits(config)
-        if self._divided or config.dataset.startswith(OBJECT):
+        if self._divided or not splits.named:
             return splits
         if (undivided := splits.undivided(self._seen(config))) is None:
             return splits
@@ -59,7 +60,7 @@ class Domains:
 
     def base(self, config: RunConfig) -> Splits | None:
         """The dataset that the run was trained on, if it was and that is within reach."""
-        unnamed = self._own.dataset.startswith(OBJECT) and self._given is None
+        unnamed = self._own.dataset.startswith(OBJECT) and self._own.dataset not in self._given
         if unnamed or not self._own.total_steps:
             return None
         return self._splits(config) if self._is_own(config) else self._source(config)
@@ -91,9 +92,11 @@ class Domains:
     def _splits(self, config: RunConfig) -> Splits:
         key = repr((config.dataset_label, config.data_root, config.skip_unreadable))
         if key not in self._loaded:
-            given = self._given if config.dataset.startswith(OBJECT) else None
+            given = self._given.get(config.dataset)
             dataset = given or build_dataset(config, self._backbone)
-            self._loaded[key] = Splits(dataset, self._backbone, config.dataset_label)
+            self._loaded[key] = Splits(
+                dataset, self._backbone, config.dataset_label, named=not given
+            )
         return self._loaded[key]
 
     @staticmethod

@@ -16,6 +16,7 @@ from sdkt_plugin.api.dataset import Dataset, SplitName
 from sdkt_plugin.api.method import Method
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import tuning_points
+from sdkt_plugin.config.identity import identity_of_test
 from sdkt_plugin.config.resolve import reconfigure
 from sdkt_plugin.config.run_config import RunConfig, is_pretrained
 from sdkt_plugin.engine.assembly import as_tested
@@ -67,6 +68,7 @@ class Tester:
     def __init__(self, run: Run, domains: Domains, config: RunConfig, warm: bool = False) -> None:
         self.run, self.domains, self.config, self.warm = run, domains, config, warm
         self.device = next(run.method.parameters()).device
+        self._validated: dict[Any, tuple[dict[str, Any], Calibration]] = {}
         self._evaluators: dict[tuple[Splits, str, str, bool], Evaluator] = {}
 
     @classmethod
@@ -91,7 +93,8 @@ class Tester:
         own = replace(
             run.config, data_root=config.data_root, skip_unreadable=config.skip_unreadable
         )
-        domains = Domains(own, run.method.backbone, dataset, inherited.get("trained_on"), **uses)
+        given = {config.dataset: dataset} if dataset else {}
+        domains = Domains(own, run.method.backbone, given, inherited.get("trained_on"), **uses)
         return cls(run, domains, config, warm)
 
     @property
@@ -170,15 +173,20 @@ class Tester:
             if grid:
                 raise
             return self._calibrated_on_support(plain, config, reason=str(error))
-        episodes = (splits.protocol(config, "val"), config.test_seed, config.val_episodes)
-        points = tuning_points(grid)
-        with self.evaluator("val", config, splits) as predict:
-            tried = ((point, predict(method.with_settings(**point), *episodes)) for point in points)
-            tuned, found = max(tried, key=lambda each: merit(each[1].metrics()))
+        # The tests of several datasets may all turn to the same validation episodes.
+        key = splits, identity_of_test(replace(config, dataset="", dataset_settings={}, episodes=1))
+        if key not in self._validated:
+            episodes = (splits.protocol(config, "val"), config.test_seed, config.val_episodes)
+            with self.evaluator("val", config, splits) as predict:
+                points = tuning_points(grid)
+                tried = ((p, predict(method.with_settings(**p), *episodes)) for p in points)
+                tuned, found = max(tried, key=lambda each: merit(each[1].metrics()))
+            fitted = found.fit_calibration() if calibrating else plain.calibration
+            self._validated[key] = tuned, fitted
+        tuned, calibration = self._validated[key]
         place = f"the validation classes of {splits.label}"
         if splits.label != config.dataset_label:
             notes.append(f"the temperature{' and the settings' * bool(grid)} came from {place}")
-        calibration = found.fit_calibration() if calibrating else plain.calibration
         return Prepared(method.with_settings(**tuned), calibration, tuned, place, notes)
 
     @contextmanager

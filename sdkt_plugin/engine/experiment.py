@@ -64,7 +64,8 @@ class Experiment:
                 config.backbone, (), config.image_size, config.finetune, pretrained
             )
         inherited = self.origin.folder.trained_on() if self.origin else None
-        self.domains = Domains(config, backbone, dataset, inherited, **uses)
+        given = {config.dataset: dataset} if dataset else {}
+        self.domains = Domains(config, backbone, given, inherited, **uses)
         self.splits = splits = self.domains.tested(config)
         self.notes = [] if first_test else self._notes_on(splits, config, "test")
         if config.total_steps or not (first_test or splits.whole):

@@ -16,7 +16,7 @@ from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.storage import tensor_fingerprint
-from sdkt_plugin.config.run_config import OBJECT, RunConfig
+from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.engine.assembly import build_protocol
 
 _PRETRAINED_CHUNK = 32
@@ -29,12 +29,18 @@ class Splits:
     Attributes:
         label: the dataset's, as `RunConfig.dataset_label` has it.
         whole: whether classes are tested that the dataset would otherwise keep for training.
+        named: false for a dataset that was given as an object.
     """
 
     def __init__(
-        self, dataset: Dataset, backbone: Backbone | None, label: str, whole: bool = False
+        self,
+        dataset: Dataset,
+        backbone: Backbone | None,
+        label: str,
+        whole: bool = False,
+        named: bool = True,
     ) -> None:
-        self.dataset, self.label, self.whole = dataset, label, whole
+        self.dataset, self.label, self.whole, self.named = dataset, label, whole, named
         frozen = isinstance(backbone, PretrainedBackbone) and backbone.frozen
         self._frozen: PretrainedBackbone | None = backbone if frozen else None  # type: ignore[assignment]
         self._loaded: dict[str, Split] = {}
@@ -55,7 +61,7 @@ class Splits:
 
     def digests(self, *names: SplitName) -> dict[str, str]:
         """What tells a dataset that is an object from another; nothing for one with a name."""
-        return {n: self[n].content_digest() for n in names if self.label.startswith(OBJECT)}
+        return {n: self[n].content_digest() for n in names if not self.named}
 
     def __getitem__(self, name: SplitName) -> Split:
         if name not in self._loaded:

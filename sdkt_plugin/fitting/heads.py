@@ -13,6 +13,7 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import Strategy
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import field_names, tuning_points
 from sdkt_plugin.fitting.folds import OutOfFold, out_of_fold
 from sdkt_plugin.fitting.leave_one_out import leave_one_out
@@ -81,7 +82,12 @@ def strategy_for(name: str, classes: int, settings: Mapping[str, Any]) -> Strate
         # The token price only stops two copies of an image from both being kept.
         usual |= {"price": 0.01, "max_vectors": VECTORS_A_CLASS * classes}
     known = field_names(kind.Settings)
-    return kind(**{key: value for key, value in usual.items() if key in known} | dict(settings))
+    strategy = kind(**{key: value for key, value in usual.items() if key in known} | dict(settings))
+    if strategy.transductive:
+        raise SdktError(
+            f"{name} is transductive, and here each item is judged alone; choose another"
+        )
+    return strategy
 
 
 def fit_balanced(strategy: Strategy, kernel: Kernel, features: Tensor, labels: Tensor) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from sdkt_plugin.api.episode import class_means
-from sdkt_plugin.api.head import Head, Prediction
+from sdkt_plugin.api.head import Head, Prediction, require_finite
 from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.kernels import squared_distances
@@ -53,7 +53,9 @@ class SimpleShot(Strategy):
         return knowing
 
     def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
-        return fit_own_classes(self._fit_batch, features, targets)
+        return fit_own_classes(
+            self._fit_batch, require_finite(features, "support features"), targets
+        )
 
     def _fit_batch(self, features: Tensor, labels: Tensor) -> Head:
         origin = features.mean(1, keepdim=True) * (self.settings.origin != "zero")

@@ -9,8 +9,8 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from sdkt_plugin.api.episode import class_means
-from sdkt_plugin.api.head import Head, Prediction
+from sdkt_plugin.api.episode import class_means, code_targets, count_ways
+from sdkt_plugin.api.head import Head, Prediction, require_finite
 from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.settings import NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -80,9 +80,11 @@ class TIM(Strategy):
     }
 
     def fit(self, kernel: Kernel, features: Tensor, targets: Tensor) -> Head:
-        return fit_own_classes(self._fit_batch, features, targets)
+        return fit_own_classes(
+            self._fit_batch, require_finite(features, "support features"), targets
+        )
 
     def _fit_batch(self, features: Tensor, labels: Tensor) -> Head:
-        everything = torch.ones_like(labels, dtype=torch.bool)[..., None]
+        everything = torch.ones_like(code_targets(labels, count_ways(labels)), dtype=torch.bool)
         points = normalize(features.detach(), dim=-1)
         return InformationHead(points, labels, self.settings, kept=everything)

@@ -88,7 +88,7 @@ class Store:
         with self._lock:
             run = self._find(record.key) or self._start(record)
             if run.info.lifecycle_stage != "active":  # Somebody deleted it, and meant to.
-                return 0
+                return 0 if record.claims else sum(map(self.send, record.children))
             now = run.data.tags.get(_PARENT)
             if parent and now != parent and (claims or now is None):
                 self._client.set_tag(run.info.run_id, _PARENT, parent)

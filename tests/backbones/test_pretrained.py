@@ -11,7 +11,7 @@ from sdkt_plugin import SdktError, configure, evaluate, load_run, run
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.engine.assembly import build_backbone
-from sdkt_plugin.sweep.worker import Needs, check_needs
+from sdkt_plugin.sweep.needs import Needs, Setup, check_needs
 
 
 @pytest.fixture
@@ -117,9 +117,10 @@ def test_finetune_decides_what_trains_and_the_run_outlives_its_source(
     assert (backbone.out_features == 128) == (finetune == "projection")
     assert evaluate(result.run_dir).nll == pytest.approx(result.nll, abs=1e-3)
     # A sweep of the run asks whether a node can test it, and must not ask the hub.
-    check_needs(Needs.of([config], load_run(result.run_dir)))
+    setups = [Setup(config, config, trained=True)]
+    check_needs(Needs.of(setups, backbone.description))
     with pytest.raises(SdktError):
-        check_needs(Needs.of([config], None))
+        check_needs(Needs.of(setups))
 
 
 @pytest.mark.slow

@@ -39,7 +39,13 @@ def test_a_model_predicts_the_same_after_its_images_and_run_are_gone(
         assert [p[key] for p in found["predictions"]] == pytest.approx([p[key] for p in expected])
 
 
-@pytest.mark.parametrize("strategy", registry.strategies.names())
+def test_a_transductive_strategy_is_refused(write_digits, trained_run, tmp_path):
+    folder = write_digits(tmp_path / "few", seven=3, eight=3, nine=3)
+    with pytest.raises(SdktError, match="tim is transductive"):
+        fit_images(folder, trained_run, settings={"strategy": "tim"})
+
+
+@pytest.mark.parametrize("strategy", sorted({*registry.strategies.names()} - {"tim"}))
 def test_the_head_of_every_strategy_travels_in_the_file(
     strategy, write_digits, trained_run, new_images, tmp_path
 ):

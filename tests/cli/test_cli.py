@@ -189,7 +189,14 @@ def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_pa
 
 def test_list_shows_every_group(sdkt):
     listed = sdkt("list", "--json").json
-    assert listed.keys() == {"methods", "strategies", "datasets", "backbones", "kernels"}
+    assert listed.keys() == {
+        "methods",
+        "strategies",
+        "datasets",
+        "backbones",
+        "kernels",
+        "samplers",
+    }
     assert all(
         entry["summary"] and not entry["problem"] for group in listed.values() for entry in group
     )

@@ -55,7 +55,7 @@ def test_a_bare_setting_reaches_every_method_that_has_it_and_a_scoped_one_only_i
     )
     assert (sparse.settings["price"], sparse.settings["noise"]) == (5, 0.2)
     assert (dense.settings["noise"], dense.lr, sparse.lr) == (1, 0.5, 1e-3)
-    assert proto.settings == {"logit_scale": 1.0}
+    assert proto.settings == {"logit_scale": 16.0}
 
 
 def test_given_values_beat_the_preset_which_beats_the_defaults():

@@ -199,12 +199,12 @@ def test_one_changed_bit_of_the_weights_is_noticed(run_dir):
 
 def test_a_newer_format_is_refused_by_name(run_dir):
     stored = json.loads((run_dir / "config.json").read_text())
-    (run_dir / "config.json").write_text(json.dumps(stored | {"format_version": 3}))
-    with pytest.raises(SdktError, match=r"config\.json has sdkt-run format 3.*upgrade"):
+    (run_dir / "config.json").write_text(json.dumps(stored | {"format_version": 99}))
+    with pytest.raises(SdktError, match=r"config\.json has sdkt-run format 99.*upgrade"):
         load_run(run_dir)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_finished_run_of_each_format_opens_and_gives_its_result(version, tmp_path):
     stored = RunFolder(shutil.copytree(FIXTURES / f"run-v{version}", tmp_path / "run"))
     assert stored.versions()["sdkt-plugin"] == "0.1.0"

@@ -50,9 +50,10 @@ def batches(monkeypatch):
     """The stage, progress and input shape of every step that is taken."""
     seen, step = [], Trainer.step
 
-    def watched(trainer, number, episode):
+    def watched(trainer, number, drawn):
+        (episode,) = drawn
         seen.append((episode.stage, episode.progress, tuple(episode.support_x.shape)))
-        return step(trainer, number, episode)
+        return step(trainer, number, drawn)
 
     monkeypatch.setattr(Trainer, "step", watched)
     return seen

@@ -12,7 +12,7 @@ from sdkt_plugin.sweep import Outcome, SweepFolder, SweepSpec
 STORED = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
 
 
-@pytest.mark.parametrize("name", ["sweep-v1", "sweep-v2"])
+@pytest.mark.parametrize("name", ["sweep-v1", "sweep-v2", "sweep-v3"])
 def test_a_sweep_of_each_format_still_opens(name):
     outcome = Outcome.read(SweepFolder(STORED.with_name(name)))
     assert (outcome.state.spec.name, outcome.state.status) == ("kernel_noise", "finished")

@@ -79,6 +79,6 @@ def test_a_node_that_lacks_a_plugin_is_named_before_any_trial_starts(cluster):
     process = bench.probe_sweep("--address", cluster.address, "--no-tracking")
     assert process.status == 2
     (line,) = process.err.splitlines()
-    assert f"({bare[:8]}) cannot run this sweep: unknown method 'probe'" in line
+    assert f"({bare[:8]}) cannot run this: unknown method 'probe'" in line
     assert bench.lines("steps.log") == steps
     cluster.ask(remove=bare)

@@ -3,8 +3,8 @@ import pytest
 from sdkt_plugin import SdktError, configure
 from sdkt_plugin.config.sweep_spec import Request
 from sdkt_plugin.sweep.checkpoints import Checkpoints
+from sdkt_plugin.sweep.needs import Needs, Setup, check_node
 from sdkt_plugin.sweep.resources import Node, Share, allot
-from sdkt_plugin.sweep.worker import Needs, check_node
 
 LAPTOP, BOX, HEAD = Node("a", "laptop", 8, 0), Node("b", "box", 64, 8), Node("c", "head", 4, 0)
 
@@ -48,10 +48,11 @@ def test_a_request_that_no_single_node_can_meet_is_refused(request_, device, mes
 
 def test_a_node_says_that_it_lacks_the_data_or_does_not_see_the_storage(tmp_path):
     storage, omniglot = Checkpoints(str(tmp_path), copied=False), configure(dataset="omniglot")
+    digits, omniglot = (Needs.of([Setup(config, config)]) for config in (configure(), omniglot))
     with storage.marked() as marker:
-        assert check_node(Needs([configure()]), storage, marker) is None
-        assert "sdkt data prepare omniglot" in check_node(Needs([omniglot]), storage, marker)
-    assert f"does not see {tmp_path}" in check_node(Needs([configure()]), storage, marker)
+        assert check_node(digits, storage, marker) is None
+        assert "sdkt data prepare omniglot" in check_node(omniglot, storage, marker)
+    assert f"does not see {tmp_path}" in check_node(digits, storage, marker)
 
 
 def test_storage_of_an_unknown_kind_is_refused():

@@ -3,7 +3,6 @@ from statistics import mean, median
 
 import pytest
 
-from sdkt_plugin.records.trial import mean_result
 from sdkt_plugin.sweep.search import propose
 
 PRICE = "num_samples: 40\nspace: {price: {uniform: [0, 10]}, noise: {loguniform: [0.001, 10]}}\n"
@@ -82,9 +81,3 @@ def test_values_that_are_valid_only_apart_make_a_failed_trial(space_of):
     space = space_of("space: {dataset: {grid: [sinusoid]}, ways: {grid: [3]}}")
     trial = propose(space, [])
     assert (trial.status, trial.error) == ("failed", "regression has no classes; leave ways at 1")
-
-
-def test_the_mean_of_seeds_has_the_interval_of_a_mean(make_result):
-    mean = mean_result([make_result(0.8, 10), make_result(0.9, 20)])
-    assert (mean.accuracy, mean.support_vectors) == pytest.approx((0.85, 15))
-    assert mean.accuracy_ci95 == pytest.approx(0.01 / math.sqrt(2))

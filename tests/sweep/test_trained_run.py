@@ -71,7 +71,7 @@ def test_a_sweep_that_the_server_missed_is_sent_later_once_and_can_be_compared(
     )
     assert again.accuracy == chosen["test"]["accuracy"]
     assert sdkt("sync", runs).status == 0
-    assert len(mlflow_runs(swept.bench.uri)[1]) == 12
+    assert len(mlflow_runs(swept.bench.uri)[1]) == 13, "the test, and its training"
 
 
 def test_commands_on_a_trial_log_to_the_store_of_its_sweep(swept, sdkt, mlflow_runs):
@@ -82,6 +82,6 @@ def test_commands_on_a_trial_log_to_the_store_of_its_sweep(swept, sdkt, mlflow_r
     assert sdkt("explain", trial, "--episodes", 0, "--strategy", "gp").status == 0
     assert not list(Path(swept.sweep_dir).rglob("mlflow.db"))
     client, runs = mlflow_runs(swept.bench.uri)
-    assert len(runs) == before + 1
+    assert len([run for run in runs[before:] if "accuracy" in run.data.metrics]) == 1
     (sweep,) = [run for run in runs if run.info.run_name == "sparsity"]
     assert "explain-episode-0" in [file.path for file in client.list_artifacts(sweep.info.run_id)]

@@ -172,6 +172,6 @@ def test_check_prints_an_exemption_with_its_reason(sdkt):
 
 def test_check_ends_with_status_1_if_a_check_fails(sdkt, monkeypatch):
     monkeypatch.setattr(registry.methods, "load", lambda _: Remembers)
-    finished = sdkt("check", "remembers")
+    finished = sdkt("check", "protonet")
     assert finished.status == 1
     assert "last_support" in finished.out

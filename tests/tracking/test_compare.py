@@ -20,7 +20,7 @@ def test_compare_reads_an_experiment_and_logs_to_each_parent_run(
     assert (tmp_path / "runs/comparison/front-2.png").exists()
 
     printed = sdkt("compare", "--sweep", "prices", "--at-most-vectors", 10).out
-    assert "Best with at most 10 vectors: sparse-dkt on digits price=3" in printed
+    assert "10 vectors: sparse-dkt on digits, 5-way 5-shot, seed 0 price=3" in printed
     files = ["front-1.png", "table.csv", "table.md", "table.tex"]
     assert sorted(path.name for path in (tmp_path / "runs/comparison").iterdir()) == files
     client, (parent, *_) = mlflow_runs(uri)

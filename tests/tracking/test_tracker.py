@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def test_a_result_becomes_one_run_with_params_curves_metrics_versions_and_artifa
     result, uri, tmp_path, mlflow_runs
 ):
     Tracker.open(None, tmp_path / "runs").log_result(result)
-    client, (run,) = mlflow_runs(uri)
+    client, (_, run) = mlflow_runs(uri)
     folder = RunFolder(result.run_dir)
     assert run.info.status == "FINISHED"
     assert {"method": "sparse-dkt-shared", "split": "test"}.items() <= run.data.params.items()
@@ -47,7 +48,7 @@ def test_logging_again_adds_artifacts_and_nothing_else(result, uri, tmp_path, ml
     (tmp_path / "report.html").write_text("<p>")
     for artifacts in ([], [tmp_path / "report.html"], []):
         Tracker.open(uri, tmp_path).log_result(result, artifacts)
-    client, (run,) = mlflow_runs(uri)
+    client, (_, run) = mlflow_runs(uri)
     assert "report.html" in stored(client, run)
     lengths = [len(client.get_metric_history(run.info.run_id, n)) for n in ("train_loss", "nll")]
     assert lengths == [2, 1]
@@ -66,10 +67,13 @@ def test_a_group_is_a_parent_with_a_child_a_result(make_result, uri, tmp_path, m
 def test_a_run_that_was_deleted_in_mlflow_stays_deleted(result, uri, tmp_path, mlflow_runs):
     tracker = Tracker.open(uri, tmp_path)
     tracker.log_result(result)
-    client, (run,) = mlflow_runs(uri)
-    client.delete_run(run.info.run_id)
+    client, runs = mlflow_runs(uri)
+    for run in runs:
+        client.delete_run(run.info.run_id)
     tracker.log_result(result)
     assert mlflow_runs(uri)[1] == []
+    tracker.log_result(replace(result, id="later"))
+    assert len(mlflow_runs(uri)[1]) == 1
 
 
 def test_mlflows_variables_name_the_store_and_the_experiment(
@@ -78,7 +82,7 @@ def test_mlflows_variables_name_the_store_and_the_experiment(
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "mine")
     Tracker.open(None, tmp_path / "elsewhere").log_result(result)
-    assert len(mlflow_runs(uri, "mine")[1]) == 1
+    assert len(mlflow_runs(uri, "mine")[1]) == 2
 
 
 @pytest.mark.parametrize(
@@ -117,10 +121,10 @@ def test_folders_from_another_machine_are_sent_once_each(
 ):
     shutil.copytree(trained_run, tmp_path / "runs" / "first")
     shutil.copytree(trained_run, tmp_path / "usb" / "deep" / "copy")
-    assert sdkt("sync", "runs", "--json").json["folders"][0]["sent"] == 1
+    assert sdkt("sync", "runs", "--json").json["folders"][0]["sent"] == 2
     assert sdkt("sync", "runs/first", "--json").json["folders"][0]["sent"] == 0
     assert sdkt("sync", "usb", "--tracking-uri", "sqlite:///runs/mlflow.db").status == 0
-    assert len(mlflow_runs(uri)[1]) == 1
+    assert len(mlflow_runs(uri)[1]) == 2
 
 
 def test_a_damaged_folder_is_named_and_the_others_are_sent(
@@ -129,7 +133,7 @@ def test_a_damaged_folder_is_named_and_the_others_are_sent(
     (shutil.copytree(trained_run, tmp_path / "runs" / "a") / "history.json").write_text("{")
     shutil.copytree(trained_run, tmp_path / "runs" / "b")
     assert "a/history.json is damaged" in sdkt("sync", "runs").error
-    assert len(mlflow_runs(uri)[1]) == 1
+    assert len(mlflow_runs(uri)[1]) == 2
 
 
 def test_sync_refuses_a_wrong_path_and_a_server_that_is_down(trained_run, sdkt, silent_port):

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -16,7 +17,7 @@ from sdkt_plugin.api.dataset import Protocol
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.images import to_square
-from sdkt_plugin.data.published.cifar_fs import CIFARFS
+from sdkt_plugin.data.published.cifar_fs import CIFARFS, FC100
 from sdkt_plugin.data.published.cub import CUB
 from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.data.published.omniglot import Omniglot
@@ -259,3 +260,37 @@ def test_half_of_cifar_100_is_refused(make, tmp_path, root, cifar_files):
     folder = make.folder(tmp_path, cifar_files) / "cifar-100-python"
     with pytest.raises(SdktError, match=r"not the whole of CIFAR-100 .*'test'"):
         CIFARFS.prepare(root, [folder / "train", folder / "meta"])
+
+
+def test_fc100_reads_a_root_that_torchmeta_has_split(make, tmp_path, root, cifar_files):
+    folder = CIFARFS.prepare(root, [make.folder(tmp_path / "cifar", cifar_files)])
+    with pytest.raises(SdktError, match="sdkt data prepare fc100"):
+        FC100(root).load("test")
+    import_torchmeta().datasets.FC100(str(root), 5, meta_train=True, download=True)
+    theirs = {path.name: json.loads(path.read_text()) for path in folder.glob("fc100/*")}
+    splits = [FC100(root).load(split) for split in ("train", "val", "test")]
+    assert [len(split.class_names) for split in splits] == [60, 20, 20]
+    shutil.rmtree(folder / "fc100")
+    FC100.prepare(root)
+    assert {path.name: json.loads(path.read_text()) for path in folder.glob("fc100/*")} == theirs
+
+
+def test_tiered_imagenet_runs_by_name_from_a_torchmeta_root_and_is_never_sent_to_prepare(
+    make, root, sdkt
+):
+    flags = ["--dataset", "tieredimagenet", "--data-root", root, "--method", "dkt", "--steps", 0]
+    flags += ["--ways", 2, "--shots", 1, "--queries", 1, "--episodes", 2, "--no-tracking"]
+    for line in (sdkt("run", *flags).error, sdkt("data", "prepare", "tieredimagenet").error):
+        assert "a torchmeta root that holds tieredimagenet/" in line
+        assert "data prepare" not in line
+    (folder := root / "tieredimagenet").mkdir(parents=True)
+    for split in ("val", "test"):
+        names = [f"{split}{number}" for number in range(3)]
+        (folder / f"{split}_labels.json").write_text(json.dumps(names))
+        with h5py.File(folder / f"{split}_data.hdf5", "w") as file:
+            for name in names:
+                images = file.create_dataset(f"datasets/{name}", (2,), h5py.vlen_dtype(np.uint8))
+                images.attrs["label_general"] = "things"
+                for number in range(2):
+                    images[number] = np.frombuffer(make.png(number, 84), np.uint8)
+    assert sdkt("run", *flags, "--json").json["results"][0]["classes"] == 3

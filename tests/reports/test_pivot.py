@@ -1,0 +1,53 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from sdkt_plugin.config.bench_spec import Published
+from sdkt_plugin.reports.pivot import Cell, ranked
+from sdkt_plugin.reports.pivot_text import as_csv, as_latex, as_markdown
+
+
+@pytest.fixture
+def column(scored):
+    def make(means, random, seed_spread=0.002, **changes):
+        difficulty, cells = random.normal(0, 0.05, 20), []
+        for name, mean in means.items():
+            table = mean + difficulty + random.normal(0, 0.01, (3, 20))
+            table += random.normal(0, seed_spread, (3, 1))
+            results = [scored(row, seed, **changes) for seed, row in enumerate(table)]
+            cells.append(Cell(name, "digits", "digits", "3-way 1-shot", results))
+        return cells
+
+    return make
+
+
+def test_bold_goes_to_all_that_cannot_be_told_from_the_best(column):
+    random = np.random.default_rng(0)
+    cells = column({"a": 0.8, "b": 0.8, "c": 0.75}, random)
+    cells += column({"transductive": 0.9}, random, transductive=True)
+    assert [cell.best for cell in ranked(cells)] == [True, True, False, False]
+    assert cells[2].result.interval > 0.02, "unpaired, the intervals would tell much less"
+    assert ranked(cells)[2].behind.half_width() < 0.015
+
+
+def test_one_of_many_equal_methods_is_seldom_called_worse_for_its_seeds(column):
+    random, equal = np.random.default_rng(0), dict.fromkeys("abcde", 0.5)
+    kept = [c.best for _ in range(100) for c in ranked(column(equal, random, seed_spread=0.03))]
+    assert 0.95 <= np.mean(kept) < 1
+
+
+def test_names_stay_text_in_every_format(column):
+    name = "=1+1 | *a_b* & 5% \\x\n"
+    first, second = column({name: 0.8, "b": 0.5}, np.random.default_rng(0))
+    cells = ranked([first, Cell(**vars(second) | {"published": Published(49.42, 0.78)})])
+    markdown, latex = as_markdown(cells), as_latex(cells)
+    assert r"=1+1 \| \*a\_b\* \& 5% \\x" in markdown
+    assert (markdown.count("**"), "49.42 ± 0.78" in markdown) == (2, True)
+    assert r"=1+1 \textbar{} {*}a\_b{*} \& 5\% \textbackslash{}x" in latex
+    rules = [line for line in latex.splitlines() if line.endswith(("rule", "hline"))]
+    assert (rules, latex.count(r"\textbf{")) == ([r"\toprule", r"\midrule", r"\bottomrule"], 1)
+    best, _ = csv.DictReader(io.StringIO(as_csv(cells)))
+    assert best["method"] == f"'{name}"
+    assert float(best["digits, 3-way 1-shot: accuracy"]) == first.result.accuracy
