@@ -14,6 +14,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What the samples of a page are there to show, from their variables and the lines that they print.
 SHOWN = {
     "adapted.md": lambda n, _: n.labels[0, n.head.index[0]].bincount().tolist() == [2, 2, 2],
+    "bench.md": lambda v, _: (
+        [(c.result.seeds, c.result.accuracy > 0.8) for c in v.outcome.cells] == [(2, True)] * 2
+    ),
     "datasets.md": lambda v, _: 0.1 < v.episode.support_y.abs().max() < 5.5,
     "explanations.md": lambda v, _: v.labels[0, v.explanation.index[0]].unique().numel() >= 2,
     "own-images.md": lambda v, out: (
@@ -35,9 +38,7 @@ SHOWN = {
     "training.md": lambda v, _: (
         [row["stage"] for row in v.rows] == [0, 1] and v.result.accuracy > 0.7
     ),
-    "tracking.md": lambda v, _: any(
-        v.result.id in path.read_text() for path in Path("runs").rglob("test_result.json")
-    ),
+    "tracking.md": lambda v, _: (v.found["labels"] == v.task.query_y[0].numpy()).mean() > 0.7,
 }
 
 

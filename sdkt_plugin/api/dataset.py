@@ -90,8 +90,9 @@ class Split(ABC):
 
     def content_digest(self) -> str:
         """What tells this split from another of a dataset that is an object, and has no name."""
-        sample = self.episodes(Protocol(1, 1, 1), 0, range(32))
-        return tensor_fingerprint({"inputs": sample.x, "targets": sample.y})
+        sample = [self.episodes(Protocol(1, 1, 1), 0, [number]) for number in range(32)]
+        inputs, targets = torch.cat([e.x[0] for e in sample]), torch.cat([e.y[0] for e in sample])
+        return tensor_fingerprint({"inputs": inputs, "targets": targets})
 
 
 class Dataset(Configurable, ABC):

@@ -140,6 +140,7 @@ def augmentation(subject: DataSubject) -> None:
     images = subject.episode("train", 0).support_x[0]
     if images.ndim != 4:
         raise NotApplicable("the inputs are not images")
+    images = images.clamp(0, 1)  # Their own range is another check's matter.
     once, twice = (
         subject.dataset.augment(images.clone(), torch.Generator().manual_seed(0)) for _ in range(2)
     )
