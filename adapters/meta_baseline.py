@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -14,11 +14,14 @@ from sdkt_plugin import (
     Episode,
     FeatureMethod,
     Head,
+    PositiveFloat,
     Prediction,
     Problem,
     Stage,
     class_means,
 )
+
+_PRETRAIN = Stage(name="pretrain", loss="classes", batch_size=100)
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,24 @@ class CosineHead(Head):
 class MetaBaseline(FeatureMethod):
     """Train a classifier of all base classes, and then episodes of cosines to the class means.
 
-    The scores are `tau * cos(x, mean)`, where `tau` is learned from 10. Each stage has `steps`.
+    The scores are `tau * cos(x, mean)`, where `tau` is learned.
     """
 
+    @dataclass(frozen=True)
+    class Settings(FeatureMethod.Settings):
+        logit_scale: PositiveFloat = 10.0
+        """Where `tau` starts."""
+
+    training_settings = frozenset({"logit_scale"})
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "*": {"train_stages": [Stage(name="pretrain", loss="classes", batch_size=100), Stage()]}
+        "*": {"train_stages": [_PRETRAIN, Stage()]},
+        # On five base classes, the features soon collapse to those five.
+        "digits": {"train_stages": [replace(_PRETRAIN, steps=20), Stage()], "logit_scale": 100.0},
     }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:
         super().__init__(backbone, problem, **settings)
-        self.log_scale = nn.Parameter(torch.tensor(math.log(10.0)))
+        self.log_scale = nn.Parameter(torch.tensor(math.log(self.settings.logit_scale)))
 
     def fit(self, features: Tensor, targets: Tensor) -> Head:
         return self._head(class_means(features, targets))

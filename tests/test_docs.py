@@ -48,7 +48,11 @@ def samples(page):
 
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
-def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
+def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys, request):
+    from sdkt_plugin.tracking import store  # noqa: F401, I001
+    import mlflow
+
+    request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     names = {"__name__": "__main__"}

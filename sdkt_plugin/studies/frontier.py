@@ -35,6 +35,7 @@ DEFAULT_STRATEGIES = (
     "nadaraya-watson",
     "logistic",
     "nearest-mean",
+    "simpleshot",
 )
 _VECTORS_A_CLASS = (1, 2, 3, 5, 7)
 _REGRESSION_BUDGETS = (3, 5, 7, 10, 15)

@@ -38,7 +38,8 @@ def test_run_tests_sparse_dkt_beside_dkt_and_logs_each(sdkt, quick_flags, tmp_pa
     )
     assert shared["support_vectors_per_head"] == shared["support_vectors"]
     logged = mlflow_runs(tmp_path / "runs" / "mlflow.db")
-    assert sorted(r.data.metrics["nll"] for r in logged) == sorted(r["nll"] for r in results)
+    tests = [run for run in logged if "mlflow.parentRunId" in run.data.tags]
+    assert sorted(r.data.metrics["nll"] for r in tests) == sorted(r["nll"] for r in results)
     assert sparse["config"]["finetune"] is None
     assert not any("finetune" in run.data.params for run in logged)
 
@@ -63,7 +64,7 @@ def test_the_repeat_of_a_run_killed_while_it_logged_only_finishes_the_logging(
     (stored,) = tmp_path.glob("runs/*/results/*.json")
     (finished,) = sdkt(*command).json["results"]
     assert finished["id"][:8] in stored.name
-    assert [run.info.status for run in mlflow_runs(store)] == ["FINISHED"]
+    assert [run.info.status for run in mlflow_runs(store)] == ["FINISHED"] * 2
     assert (
         sdkt(*command, "--no-tracking").json["results"][0]["run_dir"] == f"{finished['run_dir']}-2"
     )
@@ -175,7 +176,7 @@ def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_pa
     points = {}
     for result in traced["results"]:
         points.setdefault(result["strategy"], []).append(result["support_vectors"])
-    assert points.keys() == set(registry.strategies.names()) - {"rvm-fixed-point"}
+    assert points.keys() == set(registry.strategies.names()) - {"rvm-fixed-point", "tim"}
     assert (points["gp"], points["k-medoids"]) == ([30], [3, 6])
     assert points["rvm-shared"][0] <= 3 < points["rvm-shared"][1] <= 6
     assert "noise" in traced["results"][0]["tuned"]
@@ -184,7 +185,7 @@ def test_frontier_writes_a_table_plots_and_mlflow_runs(sdkt, quick_flags, tmp_pa
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert [float(row["accuracy"]) for row in rows] == [r["accuracy"] for r in traced["results"]]
     assert [plot.read_bytes()[1:4] for plot in plots] == [b"PNG"] * 3
-    assert len(mlflow_runs(tmp_path / "runs" / "mlflow.db")) == len(rows) + 1
+    assert len(mlflow_runs(tmp_path / "runs" / "mlflow.db")) == len(rows) + 2
 
 
 def test_list_shows_every_group(sdkt):

@@ -44,7 +44,7 @@ def test_four_processes_that_start_on_a_new_sqlite_store_at_once_all_succeed(
         print(number, file=writer.stdin, flush=True)
     assert [writer.wait(PATIENCE) for writer in writers] == [0] * 4
     _, runs = mlflow_runs(f"sqlite:///{tmp_path}/new store/mlflow.db")
-    assert [run.info.status for run in runs] == ["FINISHED"] * 5
+    assert [run.info.status for run in runs] == ["FINISHED"] * (1 + 1 + 4)
     assert [path.name for path in tmp_path.iterdir()] == ["new store"]
 
 
@@ -90,7 +90,7 @@ def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
     (compared,) = sdkt("compare", "--tracking-uri", server, "--json").json["results"]
     assert compared["accuracy"] == result.accuracy
 
-    client, (parent, child) = mlflow_runs(server)
+    client, (_, parent, child) = mlflow_runs(server)
     assert child.info.artifact_uri.startswith("mlflow-artifacts:")
     weights = client.download_artifacts(child.info.run_id, "weights.safetensors", str(tmp_path))
     assert (tmp_path / weights).read_bytes() == RunFolder(trained_run).weights_path.read_bytes()
