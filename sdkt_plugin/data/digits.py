@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch.nn.functional import interpolate
 
+from sdkt_plugin.data.cache import cached_split
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 
 _DIGITS = {"train": range(5), "val": range(5, 7), "test": range(7, 10)}
@@ -30,6 +31,11 @@ class Digits(Dataset):
     }
 
     def load(self, split: SplitName) -> ClassSplit:
+        # Importing scikit-learn takes a second, which each of a sweep's processes would pay.
+        name = f"digits-{split}-{self.image_size}px"
+        return cached_split(name, name, lambda: self._decode(split))
+
+    def _decode(self, split: SplitName) -> ClassSplit:
         from sklearn.datasets import load_digits
 
         pixels, labels = map(torch.from_numpy, load_digits(return_X_y=True))
