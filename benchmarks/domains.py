@@ -64,7 +64,9 @@ WITHOUT_PATCHES = (OURS, PROBE)
 
 
 def features_of(domain: str, folder: Path, backbone: Backbone) -> ClassSplit:
-    dataset: Any = FolderDataset(folder / domain, backbone.preprocessing.resized).undivided(None)
+    dataset: Any = FolderDataset(
+        folder / domain, backbone.preprocessing.resized, framing=None
+    ).undivided(None)
     if domain == "miniimagenet":
         dataset = FirstImages(None, FirstImages.native_size)
     with Splits(dataset, backbone).fed("test") as fed:

@@ -20,8 +20,8 @@ from sklearn.preprocessing import normalize
 from solver_measures import print_table
 
 from sdkt_plugin import Backbone
+from sdkt_plugin.data.own.entry import LabelledImage
 from sdkt_plugin.data.own.folder import FolderDataset
-from sdkt_plugin.data.own.labelled import LabelledImage
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.estimators import RVMClassifier
@@ -56,7 +56,9 @@ def problems(backbone: Backbone, omniglot: Path) -> Iterator[tuple[str, np.ndarr
         share = random.rand(items, 1).astype(np.float32)
         mixed = share * known[:, one] + (1 - share) * known[:, other]
         yield f"10 classes of {items:,}, mixed from 150", mixed, new
-    characters = Splits(Characters(omniglot, backbone.preprocessing.resized), backbone)
+    characters = Splits(
+        Characters(omniglot, backbone.preprocessing.resized, framing=None), backbone
+    )
     drawings = by_class(characters, "test", 20)
     yield f"Omniglot, {len(drawings)} characters of 15", drawings[:, :15], drawings[:, 15:]
 

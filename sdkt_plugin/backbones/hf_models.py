@@ -1,13 +1,18 @@
 """Pretrained backbones from Hugging Face Transformers."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import torch
-from PIL.Image import Resampling
+from PIL import Image
 from torch import Tensor, nn
 
-from sdkt_plugin.backbones.pretrained import Preprocessing, PretrainedBackbone, import_hub
+from sdkt_plugin.backbones.preprocessing import Preprocessing
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone, import_hub
+
+_WITHOUT_A_CLASS_TOKEN = ("ijepa",)
+_CONVNEXT_SQUASHES_FROM = 384
 
 
 class HuggingFaceBackbone(PretrainedBackbone):
@@ -23,17 +28,25 @@ class HuggingFaceBackbone(PretrainedBackbone):
         # A classifier's checkpoint has no pooler, and a random one would scramble the features.
         pooler = not any(key.startswith("pooler.") for key in loading["missing_keys"])
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        if getattr(processor, "max_num_patches", None):
+            raise NotImplementedError(f"{model.config.model_type} NaFlex takes patches, not images")
+        trunk, preprocessing = _Trunk(model, pooler), _preprocessing(processor)
+        missing = {id(p) for name, p in model.named_parameters() if name in loading["missing_keys"]}
+        for name, weight in trunk.model.named_parameters():
+            if id(weight) in missing and "mask_token" not in name and "pooler" not in name:
+                raise NotImplementedError(f"its checkpoint lacks {name}, which would be random")
         config = json.loads(model.config.to_json_string(use_diff=False))
         config.pop("_name_or_path", None)
-        architecture = {"config": config, "pooler": pooler}
-        return _Trunk(model, pooler), architecture, _preprocessing(processor.to_dict(), image_size)
+        trunk.averaging = model.config.model_type in _WITHOUT_A_CLASS_TOKEN
+        architecture = {"config": config, "pooler": pooler, "averaging": trunk.averaging}
+        return trunk, architecture, replace(preprocessing, size=image_size or preprocessing.size)
 
     @staticmethod
     def rebuild(architecture: Any) -> nn.Module:
         transformers = import_hub("transformers")
         config = transformers.AutoConfig.for_model(**architecture["config"])
         model = transformers.AutoModel.from_config(config, trust_remote_code=False)
-        return _Trunk(model.float(), architecture["pooler"])
+        return _Trunk(model.float(), architecture["pooler"], architecture.get("averaging", False))
 
     def tokens(self, pixels: Tensor) -> tuple[Tensor, Tensor] | None:
         trunk: Any = self.trunk
@@ -46,11 +59,15 @@ class HuggingFaceBackbone(PretrainedBackbone):
 
 
 class _Trunk(nn.Module):
-    def __init__(self, model: Any, pooler: bool) -> None:
+    def __init__(self, model: Any, pooler: bool, averaging: bool = False) -> None:
         super().__init__()
+        self.averaging = averaging
         self.model = getattr(model, "vision_model", model)
         if not pooler:
             self.model.pooler = None
+        self._masks = self.model.config.model_type == "vit_mae"
+        if self._masks:  # It hides three quarters of the patches, at random, even in evaluation.
+            self.model.config.mask_ratio = 0.0
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.features_and_last_layer(pixels)[0]
@@ -58,19 +75,44 @@ class _Trunk(nn.Module):
     def features_and_last_layer(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         trained_size = getattr(self.model.config, "image_size", None)
         resized = hasattr(self.model.config, "patch_size") and trained_size != pixels.shape[-1]
-        output = self.model(pixels, **({"interpolate_pos_encoding": True} if resized else {}))
+        options: dict[str, Any] = {"interpolate_pos_encoding": True} if resized else {}
+        if self._masks:  # It still sorts the patches by this.
+            patches = (pixels.shape[-1] // self.model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches).to(pixels).expand(len(pixels), -1)
+        output = self.model(pixels, **options)
         pooled, last = output.get("pooler_output"), output.last_hidden_state
-        return last[:, 0] if pooled is None else pooled.flatten(1), last
+        if pooled is not None:
+            return pooled.flatten(1), last
+        if last.ndim == 4:
+            return last.mean((2, 3)), last
+        return last.mean(1) if self.averaging else last[:, 0], last
 
 
-def _preprocessing(processor: dict[str, Any], image_size: int | None) -> Preprocessing:
-    resized = processor["size"].get("shortest_edge") or processor["size"]["height"]
-    size = processor["crop_size"]["height"] if processor.get("do_center_crop") else resized
-    normalised = processor.get("do_normalize", True)
-    return Preprocessing(
-        size=image_size or size,
-        crop=processor.get("crop_pct") or size / resized,
-        interpolation="bilinear" if processor["resample"] == Resampling.BILINEAR else "bicubic",
-        mean=list(processor["image_mean"]) if normalised else [0.0] * 3,
-        std=list(processor["image_std"]) if normalised else [1.0] * 3,
+def _preprocessing(processor: Any) -> Preprocessing:
+    """Sizes from a processor's settings. What it does to colours is measured, since that varies."""
+
+    def pixels(picture: Image.Image) -> Tensor:
+        return processor(picture, return_tensors="pt")["pixel_values"][0].float()
+
+    told = processor.to_dict()
+    resized = told["size"].get("shortest_edge") or told["size"]["height"]
+    size = told["crop_size"]["height"] if told.get("do_center_crop") else resized
+    crop, squash = told.get("crop_pct") or size / resized, not told["size"].get("shortest_edge")
+    if told.get("crop_pct") and resized >= _CONVNEXT_SQUASHES_FROM:
+        crop, squash = 1.0, True
+    black, white, red = (
+        pixels(Image.new("RGB", (64, 64), colour)).flatten(1).median(1).values.double()
+        for colour in ("black", "white", "red")
     )
+    std = 1 / (white - black)
+    found = Preprocessing(
+        size,
+        crop,
+        "bilinear" if told["resample"] == Image.Resampling.BILINEAR else "bicubic",
+        [round(value, 6) + 0.0 for value in (-black * std).tolist()],
+        [round(value, 6) for value in std.tolist()],
+        squash,
+        bgr=bool(red[-1] > black[-1]),
+    )
+    found.require_same_as(pixels)
+    return found

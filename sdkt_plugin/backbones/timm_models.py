@@ -1,11 +1,14 @@
 """Pretrained backbones from timm."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from sdkt_plugin.backbones.pretrained import Preprocessing, PretrainedBackbone, import_hub
+from sdkt_plugin.backbones.preprocessing import Preprocessing
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone, import_hub
 
 
 class TimmBackbone(PretrainedBackbone):
@@ -17,14 +20,19 @@ class TimmBackbone(PretrainedBackbone):
         name = f"local-dir:{source}" if Path(source).is_dir() else source
         model = timm.create_model(name, pretrained=True, num_classes=0)
         data = timm.data.resolve_model_data_config(model)
-        size, options = image_size or data["input_size"][-1], {}
-        if size != data["input_size"][-1] and model.pretrained_cfg.get("fixed_input_size"):
+        mean, std, own_size = list(data["mean"]), list(data["std"]), data["input_size"][-1]
+        interpolation = "bilinear" if data["interpolation"] == "bilinear" else "bicubic"
+        squash = data["crop_mode"] == "squash"
+        preprocessing = Preprocessing(own_size, data["crop_pct"], interpolation, mean, std, squash)
+        preprocessing.require_same_as(timm.data.create_transform(**data))
+        size, options = image_size or own_size, {}
+        if model.pretrained_cfg.get("fixed_input_size"):
             options = {"img_size": size}
-            model = timm.create_model(name, pretrained=True, num_classes=0, **options)
-        architecture = {"model_name": model.pretrained_cfg["architecture"], **options}
-        mean, std = list(data["mean"]), list(data["std"])
-        preprocessing = Preprocessing(size, data["crop_pct"], data["interpolation"], mean, std)
-        return model, architecture, preprocessing
+            if size != own_size:
+                model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        arguments = {k: v for k, v in _model_arguments(source).items() if k != "num_classes"}
+        architecture = {"model_name": model.pretrained_cfg["architecture"], **arguments, **options}
+        return model, architecture, replace(preprocessing, size=size)
 
     @staticmethod
     def rebuild(architecture: Any) -> nn.Module:
@@ -36,3 +44,13 @@ class TimmBackbone(PretrainedBackbone):
             return None
         last = trunk.forward_features(pixels)
         return trunk.forward_head(last), last[:, trunk.num_prefix_tokens :]
+
+
+def _model_arguments(source: str) -> dict[str, Any]:
+    """What a saved model's config.json changes of its architecture."""
+    if Path(source).is_dir():
+        return json.loads(Path(source, "config.json").read_bytes()).get("model_args") or {}
+    hub, name = import_hub("timm").models.parse_model_name(source)
+    if hub == "local-dir":
+        return _model_arguments(name)
+    return import_hub("timm").models.load_model_config_from_hf(name)[2] if hub == "hf-hub" else {}

@@ -1,8 +1,11 @@
 """Errors and warnings that speak to the user."""
 
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+_EXAMPLES = 4
 
 
 class SdktError(ValueError):
@@ -17,13 +20,27 @@ class SdktWarning(UserWarning):
     """Something that the user should know, although the work goes on."""
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, SdktWarning, stacklevel=3)
+
+
+def some(names: Sequence[object], most: int = _EXAMPLES) -> str:
+    """A few examples, and a count of the rest."""
+    shown = ", ".join(f"{name!s:.300}" for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an error message about an unknown name: its near misses, or else all choices."""
     choices = sorted(set(known))
     near = get_close_matches(name, choices, n=3)
     if near:
         return f"did you mean {' or '.join(map(repr, near))}?"
-    return f"choose from {', '.join(choices)}" if choices else "there are none"
+    return f"choose from {some(choices, 60)}" if choices else "there are none"
 
 
 @contextmanager

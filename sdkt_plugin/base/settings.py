@@ -45,7 +45,7 @@ def validate(schema: type[T], values: Mapping[str, Any], owner: str) -> T:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ")
         key = str(first["loc"][0]) if first["loc"] else "a value"
-        subject = f"{key}={values[key]!r} is not valid" if key in values else f"{key} is wrong"
+        subject = f"{key}={values[key]!r:.200} is not valid" if key in values else f"{key} is wrong"
         raise SdktError(f"{subject} for {owner}: {reason[:1].lower()}{reason[1:]}") from None
 
 

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import torch
 from gpytorch.kernels import Kernel
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.memory import within_memory
+from sdkt_plugin.base.settings import as_plain_data, validate
+from sdkt_plugin.config.limits import MAX_IMAGE_SIZE, require_at_most
 from sdkt_plugin.config.run_config import is_pretrained
-from sdkt_plugin.data.images import to_square
+from sdkt_plugin.data.images import Rendering, as_tensor
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.runs import describe, load_run, rebuild
+from sdkt_plugin.explain.thumbnails import THUMBNAIL_SIDE, thumbnail
 
 T = TypeVar("T")
 
@@ -34,16 +39,21 @@ class ImageEncoder:
 
     Attributes:
         recipe: the keys of a run config that build the network; `backbone` is always among them.
+        rendering: how files become its inputs.
     """
 
-    def __init__(self, network: Encoder, recipe: dict[str, Any], device: str = "auto") -> None:
+    def __init__(
+        self,
+        network: Encoder,
+        recipe: dict[str, Any],
+        device: str = "auto",
+        rendering: Rendering = Rendering(),
+    ) -> None:
+        self.rendering = rendering
         self.network, self.recipe, self.device = network.eval(), recipe, resolve_device(device)
         backbone, network.mirrored = network.backbone, recipe.get("mirror", False)
         if len(backbone.input_shape) != 3:
             raise SdktError("that run was not trained on images; give one that was, or timm:NAME")
-        self._side = backbone.input_shape[-1]
-        if isinstance(backbone, PretrainedBackbone):
-            self._side = backbone.preprocessing.resized
         self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
         self.kernel: Kernel = deepcopy(network.feature_kernel()).cpu()
         network.to(self.device)
@@ -52,6 +62,7 @@ class ImageEncoder:
     def open(cls, source: str | Path, image_size: int | None = None, device: str = "auto") -> Self:
         """`timm:NAME`, `hf:NAME`, or the folder of a run."""
         resolve_device(device)  # Before any download.
+        require_at_most(image_size, MAX_IMAGE_SIZE, "image_size")
         if Path(source).is_dir():
             if image_size is not None:
                 raise SdktError("a trained run has its own image_size; leave that setting out")
@@ -68,19 +79,59 @@ class ImageEncoder:
     @classmethod
     def rebuild(cls, described: dict[str, Any], weights: dict[str, Tensor], device: str) -> Self:
         """From `describe` and the network's weights, offline."""
-        return cls(rebuild(described["config"], described, weights), described["config"], device)
+        rendering = validate(Rendering, described.get("rendering", {}), "the model's rendering")
+        network = rebuild(described["config"], described, weights)
+        return cls(network, described["config"], device, rendering)
 
     @property
     def name(self) -> str:
         return self.recipe["backbone"]
 
-    def describe(self) -> dict[str, Any]:
-        return describe(self.network) | {"config": self.recipe}
+    @property
+    def side(self) -> int:
+        """The largest that a picture is needed at, for `square` and for `thumbnail`."""
+        return max(self._square_side, THUMBNAIL_SIDE)
 
-    def embed(self, pictures: Iterable[tuple[T, Image.Image]]) -> Iterator[tuple[list[T], Tensor]]:
-        """Batches of keys and features `(items, d)`. One picture at a time is held at full size."""
-        squares = ((key, to_square(p.convert(self._mode), self._side)) for key, p in pictures)
-        while batch := list(islice(squares, _BATCH)):
+    @property
+    def pretrained(self) -> PretrainedBackbone | None:
+        backbone = self.network.backbone
+        return backbone if isinstance(backbone, PretrainedBackbone) else None
+
+    @property
+    def _square_side(self) -> int:
+        if self.pretrained:
+            return self.pretrained.side(self.rendering.whole)
+        return self.network.backbone.input_shape[-1]
+
+    def describe(self) -> dict[str, Any]:
+        """All that `rebuild` needs beside the weights. It is checked that it will do."""
+        if self.pretrained:
+            self.pretrained.require_rebuildable()
+        rendering = as_plain_data(self.rendering)
+        return describe(self.network) | {"config": self.recipe, "rendering": rendering}
+
+    def square(self, picture: Image.Image) -> Tensor:
+        return as_tensor(self._framed(picture.convert(self._mode), self._square_side))
+
+    def thumbnail(self, picture: Image.Image) -> bytes:
+        """What the network sees of a picture."""
+        seen = self.pretrained.preprocessing.size / self._square_side if self.pretrained else 1
+        side = min(THUMBNAIL_SIDE, *picture.size)
+        square = self._framed(picture, round(side / seen))
+        return thumbnail(ImageOps.crop(square, (square.width - side) // 2))
+
+    def embed(self, squares: Iterable[tuple[T, Tensor]]) -> Iterator[tuple[list[T], Tensor]]:
+        """Batches of keys and features `(items, d)`, from keys and what `square` gave."""
+        if self.pretrained:
+            self.pretrained.whole = self.rendering.whole
+        waiting = iter(squares)
+        while batch := list(islice(waiting, _BATCH)):
             keys, images = zip(*batch, strict=True)
-            inputs = torch.stack(images).to(self.device).float().div_(255)
-            yield list(keys), self.network.encode(inputs[None])[0].cpu()
+            with within_memory("the encoder", "image_size"):
+                inputs = torch.stack(images).to(self.device).float().div_(255)
+                features = self.network.encode(inputs[None])[0].cpu()
+            yield list(keys), features
+
+    def _framed(self, picture: Image.Image, side: int) -> Image.Image:
+        squash = bool(self.pretrained and self.pretrained.preprocessing.squash)
+        return replace(self.rendering, whole=self.rendering.whole or squash).square(picture, side)

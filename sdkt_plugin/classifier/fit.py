@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,14 +15,22 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.backbones.pretrained import PATCHES
-from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
+from sdkt_plugin.base.errors import SdktError, SdktWarning, some, suggest
 from sdkt_plugin.base.progress import notice, track
-from sdkt_plugin.base.settings import NonNegativeInt, PositiveInt, field_names, validate
+from sdkt_plugin.base.settings import (
+    NonNegativeInt,
+    PositiveInt,
+    as_plain_data,
+    field_names,
+    validate,
+)
 from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
-from sdkt_plugin.data.images import read_image
-from sdkt_plugin.data.own.labelled import LabelledImage, decode_labelled, read_labelled
-from sdkt_plugin.explain.thumbnails import thumbnail
+from sdkt_plugin.data.images import PixelOptions, choose_rendering, read_image
+from sdkt_plugin.data.own.columns import TableOptions
+from sdkt_plugin.data.own.copies import Sightings
+from sdkt_plugin.data.own.entry import LabelledImage, labels_of
+from sdkt_plugin.data.own.labelled import read_labelled
 from sdkt_plugin.explain.verdicts import Item
 from sdkt_plugin.fitting.folds import Scores, make_folds, out_of_fold
 from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_calibrated, fit_full_gp, strategy_for
@@ -32,7 +40,8 @@ MAX_IMAGES_FOR_THE_GP = 4000
 
 
 @dataclass(frozen=True)
-class _Settings:
+class _Settings(PixelOptions, TableOptions):
+    framing: Literal["whole", "centre"] = "whole"
     image_size: PositiveInt | None = None
     seed: NonNegativeInt = 0
     strategy: str = DEFAULT_STRATEGY
@@ -49,6 +58,7 @@ class Fitted:
         sparse, gp: cross-validated scores of this kind of head and of the full GP, on the same
             folds; None where they could not be measured.
         tuned: the settings that `tune` chose on those folds.
+        copies: how many images repeat another, or nearly. Each shares its fold with that one.
     """
 
     classifier: ImageClassifier
@@ -58,6 +68,7 @@ class Fitted:
     sparse: Scores | None
     gp: Scores | None
     tuned: dict[str, Any] = field(default_factory=dict)
+    copies: int = 0
 
     def summary(self) -> dict[str, Any]:
         """Plain data, as `sdkt fit --json` prints it."""
@@ -75,6 +86,9 @@ class Fitted:
             "stored_values": int(self.classifier.head.stored_values),
             "classes": {name: sizes[name] for name in classes},
             "folds": self.folds,
+            "copies": self.copies,
+            "groups": len({image.group for image in self.images} - {None}),
+            "rendering": as_plain_data(self.classifier.encoder.rendering),
             "sparse": named(self.sparse),
             "gp": named(self.gp),
             "temperature": self.classifier.head.calibration.temperature,
@@ -91,28 +105,32 @@ def fit_images(
     device: str = "auto",
     settings: dict[str, Any] | None = None,
 ) -> Fitted:
-    """Fit a classifier to one subfolder a class, or to a CSV of path, label and group.
+    """Fit a classifier to one subfolder a class, or to a table of paths and labels.
 
     Args:
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
         thumbnails: if false, the classifier holds neither pictures nor paths.
         settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
             others on the folds; `image_size` for a pretrained encoder; `patches`, to join its mean
-            patch token, as the default encoder does; and the folds' `seed`.
+            patch token, as the default encoder does; the folds' `seed`; and how files are read:
+            `framing`, `levels`, `bands`, and `label_column` and the other options of a table.
     """
     checked, of_strategy = _check(settings or {})
-    listed = read_labelled(Path(source))
+    listed = read_labelled(Path(source), checked)
     if encoder == DEFAULT_ENCODER if checked.patches is None else checked.patches:
         encoder = str(encoder).removesuffix(PATCHES) + PATCHES
     network = ImageEncoder.open(encoder, checked.image_size, device)
-    images, features = _embed(network, listed, skip_unreadable)
+    paths, seen = (image.path for image in listed), Sightings()
+    network.rendering = choose_rendering(paths, checked, whole=checked.framing == "whole")
+    features = _embed(network, listed, seen, skip_unreadable)
+    images, (groups, copies) = seen.images, seen.groups(features)
     classes = sorted({image.label for image in images})
     numbers = {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([numbers[image.label] for image in images])
 
     strategy = strategy_for(checked.strategy, len(classes), of_strategy)
     grid = {k: v for k, v in strategy.tuning_grid.items() if checked.tune and k not in of_strategy}
-    folds = make_folds(features, labels, [image.group for image in images], checked.seed)
+    folds = make_folds(features, labels, groups, checked.seed)
     fitted = fit_calibrated(strategy, network.kernel, features, labels, folds, grid=grid)
     (head, positions), held_out = _apart_from_its_images(fitted.head), fitted.held_out
     gp = None
@@ -126,13 +144,16 @@ def fit_images(
         network,
         head,
         classes,
-        [_item(image, number, thumbnails) for number, image in enumerate(kept, 1)],
+        [
+            _item(image, number, network if thumbnails else None)
+            for number, image in enumerate(kept, 1)
+        ],
         held_out.novelty_threshold() if held_out else None,
         checked.strategy,
     )
     sparse = held_out.scores() if held_out else None
     _warn_of_weak_classes(classes, sparse, head.predict(features[None]).labels[0])
-    return Fitted(classifier, images, kept, len(folds), sparse, gp, fitted.tuned)
+    return Fitted(classifier, images, kept, len(folds), sparse, gp, fitted.tuned, copies)
 
 
 def _check(settings: dict[str, Any]) -> tuple[_Settings, dict[str, Any]]:
@@ -166,23 +187,23 @@ def _apart_from_its_images(head: Head) -> tuple[Head, list[int]]:
 
 
 def _embed(
-    encoder: ImageEncoder, listed: Sequence[LabelledImage], skip_unreadable: bool
-) -> tuple[list[LabelledImage], Tensor]:
-    """The images that could be read, and their features."""
-    pictures = decode_labelled(listed, skip_unreadable=skip_unreadable)
-    batches = list(encoder.embed(track(pictures, "Embedding", len(listed))))
-    images = [image for batch, _ in batches for image in batch]
-    if lost := {image.label for image in listed} - {image.label for image in images}:
+    encoder: ImageEncoder, listed: Sequence[LabelledImage], seen: Sightings, skip_unreadable: bool
+) -> Tensor:
+    """The features of the images that could be read, which `seen` lists afterwards."""
+    squares = seen.decode(listed, encoder.rendering, encoder.side, encoder.square, skip_unreadable)
+    batches = [features for _, features in encoder.embed(track(squares, "Embedding", len(listed)))]
+    if lost := labels_of(listed) - labels_of(seen.images):
         raise SdktError(
             f"no image of {_names(sorted(lost))} is readable; replace them, or remove the class"
         )
-    return images, torch.cat([features for _, features in batches])
+    return torch.cat(batches)
 
 
-def _item(image: LabelledImage, number: int, thumbnails: bool) -> Item:
-    if not thumbnails:
+def _item(image: LabelledImage, number: int, encoder: ImageEncoder | None) -> Item:
+    if encoder is None:
         return Item(f"kept image {number}", image.label)
-    return Item(str(image.path), image.label, thumbnail(read_image(image.path)))
+    picture = read_image(image.path, rendering=encoder.rendering)
+    return Item(str(image.path), image.label, encoder.thumbnail(picture))
 
 
 def _warn_of_weak_classes(classes: list[str], scores: Scores | None, predicted: Tensor) -> None:
@@ -207,4 +228,4 @@ def _warn_of_weak_classes(classes: list[str], scores: Scores | None, predicted: 
 
 
 def _names(classes: Sequence[str]) -> str:
-    return f"the class{'es' if len(classes) > 1 else ''} {', '.join(map(repr, classes))}"
+    return f"the class{'es' if len(classes) > 1 else ''} {some(list(map(repr, classes)), 8)}"

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from PIL import Image
+from torch import Tensor
+
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.data.images import find_images, read_images
 from sdkt_plugin.explain.report import Panel, Report
-from sdkt_plugin.explain.thumbnails import thumbnail
 from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN, Item, Judge, Verdict
 
 
@@ -45,11 +47,21 @@ class ImageClassifier:
             evidence: how many contributions to keep for each image.
             thumbnails: keep a thumbnail of each image, for `report`.
         """
-        files = map(Path, track(_find(paths), "Classifying"))
-        pictures = read_images(files, skip_unreadable=skip_unreadable)
+        encoder, files = self.encoder, _find(paths)
+
+        def reduce(picture: Image.Image) -> tuple[bytes | None, Tensor]:
+            return encoder.thumbnail(picture) if thumbnails else None, encoder.square(picture)
+
+        read = read_images(
+            map(Path, files),
+            encoder.rendering,
+            encoder.side,
+            reduce,
+            skip_unreadable=skip_unreadable,
+        )
         queries = (
-            (Item(str(path), thumbnail=thumbnail(picture) if thumbnails else None), picture)
-            for path, picture in pictures
+            (Item(str(path), thumbnail=small), square)
+            for path, (small, square) in track(read, "Classifying", len(files))
         )
         judge = Judge(self.head, self.classes, self.kept, self.novelty_threshold)
         for batch, features in self.encoder.embed(queries):

@@ -14,7 +14,7 @@ from sdkt_plugin.classifier.image_classifier import ImageClassifier
 from sdkt_plugin.classifier.stored_head import pack, unpack, unpack_before_version_3
 from sdkt_plugin.explain.verdicts import Item
 
-MODEL = Format("sdkt-model", 3)
+MODEL = Format("sdkt-model", 4)
 
 
 def save_classifier(

@@ -10,6 +10,7 @@ import typer
 
 from sdkt_plugin import __version__
 from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.base.memory import within_memory
 from sdkt_plugin.cli import (
     bench,
     benchmark,
@@ -68,7 +69,8 @@ def main(arguments: list[str] | None = None) -> None:
         # GPyTorch's dependencies raise this on import, and a user can do nothing about it.
         warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
         try:
-            sys.exit(app(arguments, prog_name="sdkt", standalone_mode=False) or 0)
+            with within_memory("the command", "image_size, or the number of images"):
+                sys.exit(app(arguments, prog_name="sdkt", standalone_mode=False) or 0)
         except SdktError as error:
             _fail(str(error))
         except typer.TyperException as error:

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 app = typer.Typer()
 episodes_app = typer.Typer()
 
-_PROTOCOL_FLAGS = ("data_root", "ways", "shots", "queries", "episode_sampler", "episodes")
+_PROTOCOL_FLAGS = (
+    "data_root",
+    "ways",
+    "shots",
+    "queries",
+    "episode_sampler",
+    "episodes",
+    *options.TABLE_FLAGS,
+)
 
 
 @app.command()

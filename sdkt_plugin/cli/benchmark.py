@@ -15,7 +15,12 @@ _DEFAULT_METHODS = ["sparse-dkt", "sparse-dkt-shared", "dkt"]
 
 @app.command()
 @options.config_flags(
-    *options.EPISODE_FLAGS, *options.TRAINING_FLAGS, "strategy", "skip_unreadable", "episodes"
+    *options.EPISODE_FLAGS,
+    *options.TRAINING_FLAGS,
+    *options.TABLE_FLAGS,
+    "strategy",
+    "skip_unreadable",
+    "episodes",
 )
 def run(
     values: options.Values,
@@ -37,7 +42,9 @@ def run(
 
 
 @app.command("eval")
-@options.config_flags(*options.EPISODE_FLAGS, "strategy", "skip_unreadable", "episodes")
+@options.config_flags(
+    *options.EPISODE_FLAGS, *options.TABLE_FLAGS, "strategy", "skip_unreadable", "episodes"
+)
 def evaluate(
     values: options.Values,
     run_dir: options.RunDir,

@@ -20,11 +20,11 @@ SkipUnreadable = Annotated[
 
 
 @app.command()
-@options.config_flags("strategy", "seed")
+@options.config_flags("strategy", "seed", *options.TABLE_FLAGS)
 def fit(
     values: options.Values,
     source: Annotated[
-        Path, Argument(help="One subfolder a class, or a CSV of path, label and optional group.")
+        Path, Argument(help="One subfolder a class, or a table of paths and labels.")
     ],
     out: Annotated[Path, Option(help="The model file to write.")],
     encoder: Annotated[
@@ -42,7 +42,7 @@ def fit(
     """Fit a classifier to your own labelled images, and cross-validate it.
 
     The head is rvm-adapted, unless --strategy names another. --set takes its settings, such as
-    max_vectors, and image_size and tune.
+    max_vectors, and image_size, framing, levels, bands and tune.
     """
     require_writable(out, overwrite=overwrite)
     from sdkt_plugin.classifier import fit_images, save_classifier

@@ -59,7 +59,7 @@ def check(
     groups = (registry.methods, registry.strategies, registry.datasets)
     known = [group.kind for group in groups if method in group]
     found = kind or (known[0] if known else None)
-    if found is None and not Path(method).is_dir():
+    if found is None and not Path(method).exists():
         near = suggest(method, [name for group in groups for name in group.names()])
         raise SdktError(f"unknown method {method!r}, and no strategy or dataset either; {near}")
     found, values = found or "dataset", parse_assignments(assignments or [])

@@ -36,9 +36,17 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 _CONFIG_FLAGS: dict[str, Any] = {
     "method": Annotated[list[str] | None, Option(help="A method; may be repeated.")],
     "strategy": Annotated[str | None, Option(help="Test under this instead of the method's own.")],
-    "dataset": Annotated[str | None, Option(help="A dataset's name, or a folder of images.")],
+    "dataset": Annotated[
+        str | None, Option(help="A dataset's name, a folder of images, or a table.")
+    ],
     "data_root": DataRoot,
     "skip_unreadable": Annotated[bool, Option("--skip-unreadable", help="Leave out bad images.")],
+    "path_column": Annotated[str | None, Option(help="A table's column of files or ids.")],
+    "label_column": Annotated[str | None, Option(help="Its column of labels.")],
+    "group_column": Annotated[str | None, Option(help="Its column of patients or such; or none.")],
+    "split_column": Annotated[str | None, Option(help="Its column of train and test; or none.")],
+    "image_root": Annotated[Path | None, Option(help="The folder of a table's images.")],
+    "encoding": Annotated[str | None, Option(help="A table's encoding, such as cp1251.")],
     "backbone": Annotated[str | None, Option(help="conv4 and the like, timm:NAME or hf:NAME.")],
     "ways": Annotated[int | None, Option(help="Classes in a test task.")],
     "shots": Annotated[int | None, Option(help="Support items a class.")],
@@ -66,6 +74,14 @@ EPISODE_FLAGS = (
     "episode_sampler",
     "seed",
     "device",
+)
+TABLE_FLAGS = (
+    "path_column",
+    "label_column",
+    "group_column",
+    "split_column",
+    "image_root",
+    "encoding",
 )
 TRAINING_FLAGS = ("method", "backbone", "init_run", "steps")
 

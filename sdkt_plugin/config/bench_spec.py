@@ -8,18 +8,18 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field
 
 from sdkt_plugin import registry
-from sdkt_plugin.base.errors import SdktError, located
+from sdkt_plugin.base.errors import SdktError, located, suggest
 from sdkt_plugin.base.settings import NonNegativeFloat, validate
 from sdkt_plugin.config.files import format_assignments, read_named, shipped
+from sdkt_plugin.config.limits import MAX_SEEDS
 from sdkt_plugin.config.run_config import Seed
 from sdkt_plugin.config.scopes import flatten, name_of, not_overridden, owner_of
 from sdkt_plugin.config.sweep_spec import Request
 
 T = TypeVar("T")
 
-MAX_SEEDS = 1000
-
 _PACKAGE = "sdkt_plugin.tune_configs.benches"
+_OF_PROTOCOLS = ("ways", "shots", "queries", "episode_sampler")
 _ELSEWHERE = {"method": "methods", "dataset": "train and test"}
 _NOT_OF_ENTRIES = {"ways": "protocols", "shots": "protocols", "episode_sampler": "protocols"}
 _NOT_OF_ENTRIES |= {"dataset": "train and test", "seed": "seeds", "episode_seed": "config"}
@@ -104,10 +104,14 @@ class BenchSpec:
         if seeds or "seed" in values:
             numbers = _seed_range(values.pop("seed", numbers[0]), seeds or len(numbers))
 
+        # In the config, these would reach the validation of each training, and so repeat it.
+        shape = {key: values[key] for key in _OF_PROTOCOLS if key in values}
+        kept = {key: value for key, value in values.items() if key not in shape}
+
         def protocols(entries: list[ProtocolEntry]) -> list[ProtocolEntry]:
-            moved = values.keys() & {"ways", "shots", "episode_sampler"}
+            moved = shape.keys() - {"queries"}
             return [
-                ProtocolEntry(_yielding(e.values, values), {} if moved else e.published)
+                ProtocolEntry(_yielding(e.values, values) | shape, {} if moved else e.published)
                 for e in entries
             ]
 
@@ -118,9 +122,9 @@ class BenchSpec:
                 DatasetEntry(e.dataset, _yielding(e.values, values), protocols(e.protocols))
                 for e in self.test
             ],
-            protocols=protocols(self.protocols),
+            protocols=protocols(self.protocols or [ProtocolEntry()] * bool(shape)),
             seeds=numbers,
-            config=_checked_config(not_overridden(config, values) | values),
+            config=_checked_config(not_overridden(config, kept) | kept),
         )
 
 
@@ -162,6 +166,10 @@ def parse_bench(values: Mapping[str, Any], beside: Path = Path()) -> BenchSpec:
         raise SdktError("it names no dataset; write train: NAME, test: [NAME, ...] or both")
     if any(entry.protocols for entry in spec.train):
         raise SdktError("train has protocols, which are a test's; move them to test")
+    rows = {name for entry in spec.methods for name in (entry.name, entry.method) if name}
+    for protocol in (*spec.protocols, *(p for entry in spec.test for p in entry.protocols)):
+        for name in protocol.published.keys() - rows - set(registry.methods.names()):
+            raise SdktError(f"published names {name!r}, which is no row; {suggest(name, rows)}")
     return spec
 
 
@@ -186,7 +194,7 @@ def _method(written: Any, beside: Path) -> MethodEntry:
 
 def _dataset(written: Any, beside: Path) -> DatasetEntry:
     values = _mapping(written if isinstance(written, Mapping) else {"dataset": written}, "an entry")
-    if (name := values.pop("dataset", None)) is None or isinstance(name, list):
+    if (name := values.pop("dataset", None)) is None or isinstance(name, list | Mapping):
         raise SdktError("it names no dataset; write a name, a folder or {dataset: NAME, ...}")
     protocols = _each("protocols", values.pop("protocols", None), _protocol)
     source = str(name) if name in registry.datasets else _found(name, beside)

@@ -1,9 +1,11 @@
 """Values as people write them: YAML files, and `key=value` on the command line."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,45 @@ import yaml
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning, suggest
 
+MAX_YAML_BYTES = 2**20
+MAX_YAML_DEPTH = 50
+MAX_YAML_VALUES = 200_000
+
 
 class _Loader(yaml.SafeLoader):
     """Safe YAML in which `1e-3` is a number, `010` is ten, and a repeated key is a mistake."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._depth = 0
+        self._extents: dict[Any, tuple[int, int]] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Measures each node's values and depth as they will be, with every alias written out."""
+        event = self.peek_event()
+
+        def require(sound: bool, problem: str) -> None:
+            if not sound:
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+
+        too_deep = f"it is nested deeper than the limit of {MAX_YAML_DEPTH}"
+        require(self._depth < MAX_YAML_DEPTH, too_deep)
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):
+            require(node in self._extents, "an alias lies within its own anchor")
+            return node
+        inside = [] if isinstance(node, yaml.ScalarNode) else node.value
+        inside = chain(*inside) if isinstance(node, yaml.MappingNode) else inside
+        counts, depths = zip((1, 0), *map(self._extents.__getitem__, inside), strict=True)
+        self._extents[node] = sum(counts), max(depths) + 1
+        require(max(depths) < MAX_YAML_DEPTH, too_deep)
+        too_many = (
+            f"with its aliases written out, it is over the limit of {MAX_YAML_VALUES:,} values"
+        )
+        require(sum(counts) <= MAX_YAML_VALUES, too_many)
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -37,6 +75,8 @@ _Loader.add_implicit_resolver(
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a YAML file, in UTF-8 or UTF-16 and with any line endings."""
+    if os.path.isfile(path) and path.stat().st_size > MAX_YAML_BYTES:
+        raise SdktError(f"{path} is larger than a YAML file's limit of 1 MB; check the path")
     try:
         content = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:

@@ -1,5 +1,6 @@
 """From the keys and values that a user gives, and the defaults of plugins, to a checked config."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from sdkt_plugin.base.settings import (
     validate,
     without_defaults,
 )
+from sdkt_plugin.config.limits import check_limits
 from sdkt_plugin.config.run_config import (
     DEFAULT_DATASET,
     DEFAULT_METHOD,
@@ -95,7 +97,7 @@ def reconfigure(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
                 "a run cannot move between classification and regression; test it on a dataset "
                 f"of the same kind as {config.dataset}"
             )
-        its_own = ("ways", "shots", "queries", "dataset_settings")
+        its_own = ("ways", "shots", "queries", "framing", "dataset_settings")
         values = {key: value for key, value in values.items() if key not in its_own}
     if changes.get("episode_sampler", config.episode_sampler) != config.episode_sampler:
         del values["sampler_settings"]
@@ -127,9 +129,9 @@ def dataset_class(dataset: Any) -> Any:
         from sdkt_plugin.api.dataset import Dataset
 
         return Dataset
-    if not Path(dataset).is_dir():
+    if not os.path.exists(dataset):
         raise SdktError(
-            f"{str(dataset)!r} is neither a dataset nor a folder; "
+            f"{str(dataset)!r} is neither a dataset nor a folder or table; "
             f"{suggest(str(dataset), registry.datasets.names())}"
         )
     from sdkt_plugin.data.own.folder import FolderDataset
@@ -240,6 +242,7 @@ def _check(config: RunConfig, regression: bool, parts: Sequence[Scope]) -> None:
     if isinstance(config.settings.get("kernel"), str):
         registry.kernels.load(config.settings["kernel"])
     check_device_name(config.device)
+    check_limits(config)
     if config.mirror and is_pretrained(config.backbone) and config.finetune != "full":
         raise SdktError("a frozen encoder's features are cached unmirrored; leave mirror out")
     for part in parts:

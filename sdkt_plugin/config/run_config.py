@@ -84,6 +84,7 @@ class RunConfig:
     episode_sampler: str = DEFAULT_SAMPLER
     sampler_settings: dict[str, Any] = field(default_factory=dict)
     episode_seed: Seed | None = None
+    framing: Literal["whole", "centre"] | None = None
 
     def stages(self) -> list[Stage]:
         """The stages that have any steps, with this config's keys in the fields that they leave."""
@@ -121,7 +122,7 @@ class RunConfig:
 TEST_TIME_KEYS = frozenset(
     {"strategy", "dataset", "data_root", "skip_unreadable", "ways", "shots", "queries", "episodes"}
     | {"probabilities", "tune", "val_episodes", "seed", "device", "precision", "mirror"}
-    | {"episode_sampler", "episode_seed"}
+    | {"episode_sampler", "episode_seed", "framing"}
 )
 """The keys of the run config that a trained run can be tested with other values of."""
 

@@ -19,6 +19,7 @@ from sdkt_plugin.base.settings import (
 )
 from sdkt_plugin.base.storage import fingerprint
 from sdkt_plugin.config.files import read_named, shipped
+from sdkt_plugin.config.limits import MAX_SEEDS, MAX_TRIALS, require_at_most
 from sdkt_plugin.config.scopes import OWNERS, flatten, not_overridden, owner_of
 
 _PACKAGE = "sdkt_plugin.tune_configs"
@@ -121,12 +122,14 @@ def parse_spec(values: Mapping[str, Any]) -> SweepSpec:
         if values.get(key) is not None:
             values[key] = validate(schema, _text_keys(values[key]), key)
     if type(values.get("seeds")) is int and values["seeds"] > 0:
+        require_at_most(values["seeds"], MAX_SEEDS, "seeds")
         values["seeds"] = list(range(values["seeds"]))
     if "run" in values:
         values["run"] = str(Path(str(values["run"])).expanduser().absolute())
     values["config"] = flatten(values.get("config") or {})
     values["space"] = flatten(values.get("space") or {}, _is_axis)
     spec = validate(SweepSpec, _text_keys(values) | {"name": str(values["name"])}, "a sweep")
+    require_at_most(spec.num_samples, MAX_TRIALS, "num_samples")
     for key in spec.config.keys() & spec.space.keys():
         raise SdktError(f"{key} is in both config and space; keep one")
     if len(set(spec.seeds)) < len(spec.seeds):

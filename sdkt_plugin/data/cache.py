@@ -1,8 +1,10 @@
 """Decoded splits on disk. They are memory-mapped, so the processes of a node share one copy."""
 
+import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,31 @@ from sdkt_plugin.base.storage import Format, atomic_path, cache_dir, fingerprint
 from sdkt_plugin.data.dataset import ClassSplit
 
 _FORMAT = Format("sdkt-decoded-split", 1)
+_DIGEST = Format("sdkt-content-digest", 1)
 
 
 def file_stamp(path: Path) -> list[int]:
     """What changes when a file does, and is known without reading it."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns]
+
+
+def content_digest(paths: Sequence[Path]) -> str:
+    """Of some files' bytes. They are read again only once one of them has been touched."""
+    stamps = [[str(p.absolute()), *file_stamp(p)] for p in paths if os.path.isfile(p)]
+    memo = cache_dir() / "digests" / f"{fingerprint(stamps)[:32]}.json"
+    with suppress(SdktError, KeyError):
+        return _DIGEST.read_json(memo)["digest"]
+    digest = fingerprint([_checksum(path) for path in paths])
+    with suppress(SdktError):
+        _DIGEST.write_json(memo, {"digest": digest})
+    return digest
+
+
+def _checksum(path: Path) -> int | None:
+    with suppress(OSError):  # Decoding reports what cannot be read.
+        return zlib.crc32(path.read_bytes()) if path.is_file() else None
+    return None
 
 
 @contextmanager
@@ -70,6 +91,7 @@ def _write(folder: Path, split: ClassSplit) -> None:
         "labels": split.labels.tolist(),
         "class_names": list(split.class_names),
         "item_names": list(split.item_names),
+        "groups": list(split.groups),
     }
     _FORMAT.write_json(folder / "index.json", {"index": index, "sha256": fingerprint(index)})
 
@@ -89,8 +111,8 @@ def _read(folder: Path) -> ClassSplit | None:
     except (OSError, ValueError, KeyError):
         return None
     labels = torch.tensor(index["labels"], dtype=torch.long)
-    names = index.get("item_names", ())
-    return ClassSplit(index["name"], items, labels, index["class_names"], item_names=names)
+    more = {name: index.get(name, ()) for name in ("item_names", "groups")}
+    return ClassSplit(index["name"], items, labels, index["class_names"], **more)
 
 
 def _warn_uncached(error: SdktError) -> None:

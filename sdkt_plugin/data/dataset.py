@@ -12,7 +12,7 @@ from torch import Tensor
 from sdkt_plugin.api.dataset import Dataset, Protocol, Split, SplitName
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.sampler import Composition
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.errors import SdktError, some
 from sdkt_plugin.base.storage import tensor_fingerprint
 from sdkt_plugin.data.samplers import composition_of, outsiders, pick_items, shuffled_batch
 
@@ -27,6 +27,8 @@ class ClassSplit(Split):
         items: uint8 images `(items, channels, height, width)`, or float inputs `(items, ...)`.
         labels: `(items,)`, each an index into `class_names`.
         item_names: the file of each item, if they have any.
+        groups: a number for each item, if some belong together. An episode takes a class's
+            queries from other groups than its support items, as far as the class allows.
     """
 
     name: str
@@ -34,6 +36,7 @@ class ClassSplit(Split):
     labels: Tensor
     class_names: Sequence[str]
     item_names: Sequence[str] = field(default=(), kw_only=True)
+    groups: Sequence[int] = field(default=(), kw_only=True)
 
     takes_samplers = True
 
@@ -47,6 +50,10 @@ class ClassSplit(Split):
     @cached_property
     def class_sizes(self) -> np.ndarray:
         return np.array([len(members) for members in self.members])
+
+    @cached_property
+    def _groups(self) -> np.ndarray | None:
+        return np.asarray(self.groups) if len(self.groups) else None
 
     def usable_classes(self, protocol: Protocol) -> np.ndarray:
         """The classes with enough items for the protocol."""
@@ -98,7 +105,8 @@ class ClassSplit(Split):
         drawn = []
         for number in numbers:
             random = self.random_state(seed, number)
-            drawn.append(pick_items(self.members, self._compose(protocol, random), random))
+            composition = self._compose(protocol, random)
+            drawn.append(pick_items(self.members, composition, random, self._groups))
         index, labels = (torch.from_numpy(np.stack(part)) for part in zip(*drawn, strict=True))
         return index, labels
 
@@ -143,7 +151,21 @@ class ClassSplit(Split):
     def check_protocol(self, protocol: Protocol) -> list[str]:
         self.require(protocol)
         small = self.describe_small_classes(protocol)
-        return [f"{small}; they are left out"] if small else []
+        return [f"{small}; they are left out"] * bool(small) + self._notes_on_groups(protocol)
+
+    def _notes_on_groups(self, protocol: Protocol) -> list[str]:
+        if self._groups is None or self.name == "train":
+            return []
+        spare = self.class_sizes - protocol.least.shots - protocol.least.queries
+        largest = [np.bincount(self._groups[members]).max(initial=1) for members in self.members]
+        tight = [
+            self.class_names[c] for c in self.usable_classes(protocol) if largest[c] > spare[c] + 1
+        ]
+        note = (
+            f"a query of {some(tight)} may have a copy, or an image of its group, in the support "
+            "set, since those classes have too few others; lower shots or queries"
+        )
+        return [note] * bool(tight)
 
     def count_classes(self, protocol: Protocol | None = None) -> int:
         return len(self.usable_classes(protocol) if protocol else self.class_names)

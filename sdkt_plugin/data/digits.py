@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch.nn.functional import interpolate
 
+from sdkt_plugin.base.memory import require_memory
 from sdkt_plugin.data.cache import cached_split
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 
@@ -42,6 +43,9 @@ class Digits(Dataset):
         digits = _DIGITS[split]
         chosen = (labels >= digits.start) & (labels < digits.stop)
         images = pixels[chosen].view(-1, 1, 8, 8) * (255 / _FULL_INK)
+        require_memory(
+            2 * images[:, 0, 0, 0].nbytes * (self.image_size or 8) ** 2, "the digits", "image_size"
+        )
         images = interpolate(images, size=self.image_size, mode="bilinear")
         names = [str(digit) for digit in digits]
         return ClassSplit(split, images.round().byte(), labels[chosen] - digits.start, names)

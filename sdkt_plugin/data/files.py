@@ -1,5 +1,6 @@
 """The files in a folder, as people keep one: nested, linked, and strewn with litter."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -9,12 +10,15 @@ from sdkt_plugin.base.errors import SdktError
 
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 
-_SPLIT_SPELLINGS: dict[SplitName, set[str]] = {
-    "train": {"train", "training"},
-    "val": {"val", "valid", "validation"},
-    "test": {"test", "testing"},
+_SPLIT_WORDS: dict[SplitName, str] = {
+    "train": "train|training|trainval|trn",
+    "val": "val|valid|validation|validate|dev",
+    "test": "test|testing|tst|eval|evaluation|holdout|heldout|pred|predict|prediction|unlabell?ed",
 }
+_FILLER = "sets?|data|dataset|images?|imgs?|split|folder|dir|files"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+_LITTER |= {"dicomdir"}
 
 
 def is_litter(name: str) -> bool:
@@ -22,9 +26,16 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def split_named(name: str) -> SplitName | None:
-    """The split that a folder of this name holds, if any."""
-    return next((split for split in SPLITS if name.lower() in _SPLIT_SPELLINGS[split]), None)
+def parse_split(name: str) -> tuple[SplitName, str] | None:
+    """The one split that a name such as `seg_train` or `TestSet2` names, and its other words."""
+    found, rest = set(), []
+    for word in map(str.lower, _WORD.findall(re.sub("(?i)(hold|held)[ _-]out", "holdout", name))):
+        own = {
+            s for s, words in _SPLIT_WORDS.items() if re.fullmatch(f"({words})({_FILLER})?", word)
+        }
+        found |= own
+        rest += [] if own or re.fullmatch(_FILLER, word) else [word]
+    return (found.pop(), " ".join(rest)) if len(found) == 1 else None
 
 
 def list_folder(folder: Path) -> list[Path]:

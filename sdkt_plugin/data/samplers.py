@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -106,10 +107,15 @@ _BALANCED = Balanced()
 
 
 def pick_items(
-    members: Sequence[np.ndarray], composition: Composition, random: RandomState
+    members: Sequence[np.ndarray],
+    composition: Composition,
+    random: RandomState,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions and labels of the support items in random order, and then of the queries."""
     chosen = [random.permutation(members[number]) for number in composition.classes]
+    if groups is not None:
+        chosen = list(map(partial(_group_by_group, groups), chosen, composition.shots))
     index, labels = [], []
     for first, counts in ((0 * composition.shots, composition.shots), composition[1:]):
         ranks, label = np.nonzero(np.arange(counts.max())[:, None] < counts)
@@ -119,6 +125,14 @@ def pick_items(
         index.append(pool[starts[label] + ranks][order])
         labels.append(label[order])
     return np.concatenate(index), np.concatenate(labels)
+
+
+def _group_by_group(groups: np.ndarray, items: np.ndarray, shots: int) -> np.ndarray:
+    """The rest of the group in which the support set ends comes last."""
+    _, first, own = np.unique(groups[items], return_index=True, return_inverse=True)
+    items = items[np.argsort(first[own], kind="stable")]
+    rest = (np.arange(len(items)) >= shots) & (groups[items] == groups[items[shots - 1]])
+    return items[np.argsort(rest, kind="stable")]
 
 
 def outsiders(

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.memory import require_memory
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.data.dataset import ClassSplit, Dataset, SplitName
 from sdkt_plugin.data.images import to_square
@@ -50,6 +51,7 @@ def decode_classes(classes: Any, split: str, image_size: int | None) -> ClassSpl
         raise SdktError(f"the {split} split holds no items; check the dataset's root")
     decoded = (_to_tensor(each[i][0], image_size) for each in members for i in range(len(each)))
     first = next(decoded)
+    require_memory(total * first.nbytes, f"the {split} split", "image_size")
     items = first.new_empty((total, *first.shape))
     for row, item in enumerate(track(chain([first], decoded), f"Decoding {split}", total)):
         if item.shape != first.shape:

@@ -23,11 +23,11 @@ def build_dataset(config: RunConfig, backbone: Backbone | None = None) -> Datase
         raise SdktError("this run's dataset was a Python object; pass it again as dataset=")
     kind, size = dataset_class(config.dataset), config.image_size
     if isinstance(backbone, PretrainedBackbone):
-        size = min(backbone.preprocessing.resized, kind.native_size or 10**9)
+        size = min(backbone.side(config.framing == "whole"), kind.native_size or 10**9)
     if config.dataset in registry.datasets:
         dataset = kind(config.data_root, size)
     else:
-        dataset = kind(Path(config.dataset), size, skip_unreadable=config.skip_unreadable)
+        dataset = kind(Path(config.dataset), size, config.skip_unreadable, config.framing)
     return dataset.with_settings(**config.dataset_settings) if config.dataset_settings else dataset
 
 

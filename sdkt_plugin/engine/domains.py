@@ -90,12 +90,16 @@ class Domains:
             return None
 
     def _splits(self, config: RunConfig) -> Splits:
-        key = repr((config.dataset_label, config.data_root, config.skip_unreadable))
+        key = repr((config.dataset_label, config.data_root, config.skip_unreadable, config.framing))
         if key not in self._loaded:
             given = self._given.get(config.dataset)
             dataset = given or build_dataset(config, self._backbone)
             self._loaded[key] = Splits(
-                dataset, self._backbone, config.dataset_label, named=not given
+                dataset,
+                self._backbone,
+                config.dataset_label,
+                named=not given,
+                uncropped=config.framing == "whole",
             )
         return self._loaded[key]
 

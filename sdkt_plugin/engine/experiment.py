@@ -13,8 +13,9 @@ from sdkt_plugin import registry
 from sdkt_plugin.api.dataset import Dataset, Split, SplitName
 from sdkt_plugin.api.method import FeatureMethod, Problem
 from sdkt_plugin.api.stage import Stage
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.device import resolve_device, uses_bfloat16
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.errors import SdktError, located
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import as_plain_data, without_defaults
@@ -27,9 +28,10 @@ from sdkt_plugin.engine.origin import Origin
 from sdkt_plugin.engine.predictions import Evaluator
 from sdkt_plugin.engine.runs import Run, load_weights, save_weights
 from sdkt_plugin.engine.splits import Splits
-from sdkt_plugin.engine.trainer import Trainer, training_protocol
+from sdkt_plugin.engine.trainer import Trainer, require_room_for_a_step, training_protocol
 from sdkt_plugin.engine.training import Observer, Training
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS
+from sdkt_plugin.records.conditions import short_names
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import HISTORY, Reporter, RunFolder, claim_run
 from sdkt_plugin.rvm.convergence import tally
@@ -63,6 +65,10 @@ class Experiment:
             backbone = build_backbone(
                 config.backbone, (), config.image_size, config.finetune, pretrained
             )
+        if isinstance(backbone, PretrainedBackbone):
+            backbone.whole = config.framing == "whole"
+            if not (self.origin or pretrained):  # Now, and not once it has been trained.
+                backbone.require_rebuildable()
         inherited = self.origin.folder.trained_on() if self.origin else None
         given = {config.dataset: dataset} if dataset else {}
         self.domains = Domains(config, backbone, given, inherited, **uses)
@@ -96,7 +102,8 @@ class Experiment:
     def check_test(self, config: RunConfig, split: SplitName) -> None:
         """Refuse now what `Tester.measure` would refuse of the data, after the training."""
         splits = self.domains.tested(config)
-        self._notes_on(splits, config, split)
+        with located(short_names(config.dataset)):
+            self._notes_on(splits, config, split)
         sample = splits[split].episodes(splits.protocol(config, split), 0, [0])
         if config.dataset_label != self.config.dataset_label:
             self._require_features_of(sample.support_x[0, :2], config.dataset)
@@ -121,6 +128,7 @@ class Experiment:
                 )
             resized = inputs.new_zeros(*inputs.shape[:2], size, size)
             self._require_features_of(resized, f"{stage.name}.image_size={size}")
+        require_room_for_a_step(self.method, stage, inputs, self.device)
 
     def _require_features_of(self, inputs: Tensor, source: str) -> None:
         backbone = self.method.backbone

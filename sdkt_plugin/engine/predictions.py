@@ -17,6 +17,7 @@ from sdkt_plugin.api.head import Head, Prediction
 from sdkt_plugin.api.method import FeatureMethod, Method
 from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.device import batch_values
+from sdkt_plugin.base.memory import within_memory
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import progress_bar
 from sdkt_plugin.engine.batches import batched
@@ -151,7 +152,8 @@ class Evaluator:
             return change(episode) if change else episode
 
         bar = progress_bar(f"Episodes of {split.name}", episodes)
-        with evaluating(method), tally() as fits, bar as advance:
+        room = within_memory("a test", "ways, shots, queries, episodes or image_size")
+        with evaluating(method), tally() as fits, bar as advance, room:
             for numbers, batch in batched(draw, range(episodes), partial(self._fitting, method)):
                 parts = batch.to(self.device).even_parts() if batch.query_y.numel() else []
                 others = split.draw_outsiders(protocol, seed, numbers) if outsiders else None

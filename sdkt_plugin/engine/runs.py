@@ -12,6 +12,7 @@ from sdkt_plugin.api.calibration import Calibration
 from sdkt_plugin.api.encoder import Encoder
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.method import Method, Problem
+from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.config.run_config import RunConfig
@@ -67,6 +68,8 @@ def rebuild(
     """What was described, in evaluation mode on the CPU. It needs no data or network."""
     shape, finetune = tuple(described["input_shape"]), config.get("finetune")
     backbone = build_backbone(config["backbone"], shape, None, finetune, described["pretrained"])
+    if isinstance(backbone, PretrainedBackbone):
+        backbone.whole = config.get("framing") == "whole"
     if described["problem"] is None:
         return load_weights(Encoder(backbone), weights)
     kind = registry.methods.load(config["method"])

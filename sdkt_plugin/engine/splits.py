@@ -15,7 +15,6 @@ from sdkt_plugin.api.method import Method
 from sdkt_plugin.backbones.pretrained import PretrainedBackbone
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.modes import evaluating
-from sdkt_plugin.base.storage import tensor_fingerprint
 from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.engine.assembly import build_protocol
 
@@ -30,19 +29,21 @@ class Splits:
         label: the dataset's, as `RunConfig.dataset_label` has it.
         whole: whether classes are tested that the dataset would otherwise keep for training.
         named: false for a dataset that was given as an object.
+        uncropped: whether a pretrained backbone takes its images with their borders.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         backbone: Backbone | None,
-        label: str,
+        label: str = "",
         whole: bool = False,
         named: bool = True,
+        uncropped: bool = False,
     ) -> None:
         self.dataset, self.label, self.whole, self.named = dataset, label, whole, named
-        frozen = isinstance(backbone, PretrainedBackbone) and backbone.frozen
-        self._frozen: PretrainedBackbone | None = backbone if frozen else None  # type: ignore[assignment]
+        self._pretrained = backbone if isinstance(backbone, PretrainedBackbone) else None
+        self.uncropped = uncropped
         self._loaded: dict[str, Split] = {}
         self._features: dict[str, Split | None] = {}
         self._undivided: dict[int, Splits | None] = {}
@@ -51,8 +52,11 @@ class Splits:
         """See `Dataset.undivided`."""
         if id(seen) not in self._undivided:
             whole = self.dataset.undivided(seen)
-            splits = Splits(whole, self._frozen, self.label, whole=True) if whole else None
-            self._undivided[id(seen)] = splits
+            self._undivided[id(seen)] = (
+                Splits(whole, self._pretrained, self.label, True, uncropped=self.uncropped)
+                if whole
+                else None
+            )
         return self._undivided[id(seen)]
 
     @cached_property
@@ -84,23 +88,22 @@ class Splits:
     def fed(self, name: SplitName) -> Iterator[Split]:
         """The split as the method takes it, in this block only.
 
-        A frozen network's features stand in for the images, and are kept on disk under a key of
-        its weights, its preprocessing and the data.
+        A frozen network's features stand in for the images, and are kept on disk.
         """
-        if (backbone := self._frozen) is None:
+        if (backbone := self._pretrained) is None:
             yield self[name]
             return
-        if name not in self._features:
-            weights = tensor_fingerprint(backbone.trunk.state_dict())
-            key = [weights, backbone.description["preprocessing"], *["patches"] * backbone.patches]
-            self._features[name] = self[name].with_encoder(partial(_trunk_features, backbone), key)
-        features = self._features[name]
-        split = self[name] if features is None else features
-        try:
-            with backbone.skipping_trunk(features is not None):
-                yield split
-        finally:
-            split.save_features()
+        with backbone.taking(whole=self.uncropped):
+            if backbone.frozen and name not in self._features:
+                encode = partial(_trunk_features, backbone)
+                self._features[name] = self[name].with_encoder(encode, backbone.cache_key())
+            features = self._features.get(name)
+            split = self[name] if features is None else features
+            try:
+                with backbone.taking(self.uncropped, features=features is not None):
+                    yield split
+            finally:
+                split.save_features()
 
     def base_features(self, method: Method) -> Tensor:
         """A method's features of a sample of the training images."""

@@ -5,11 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.functional import interpolate
 
 from sdkt_plugin.api.dataset import Dataset, Protocol, Split
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import Method
+from sdkt_plugin.base.memory import require_memory
+from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.data.augment import mild_crop_and_flip
 from sdkt_plugin.engine.base_classifier import BaseClassifier
 from sdkt_plugin.engine.batches import batched
@@ -19,6 +22,35 @@ from sdkt_plugin.engine.optimisers import Optimisers
 def training_protocol(stage: Any, method: Method) -> Protocol:
     wanted = Protocol(stage.train_ways, stage.train_shots, stage.train_queries)
     return method.training_protocol(wanted)
+
+
+def size_keys(stage: Any) -> str:
+    """What decides how much memory a step takes."""
+    if stage.loss == "classes":
+        return f"{stage.name}.batch_size or image_size"
+    return "tasks_per_step, train_ways, train_shots, train_queries or image_size"
+
+
+def require_room_for_a_step(
+    method: Method, stage: Any, inputs: Tensor, device: torch.device
+) -> None:
+    """By what the backbone keeps of some `inputs` for gradients, which is the least."""
+    backbone, count = method.backbone, stage.batch_size
+    if stage.loss != "classes":
+        count = stage.tasks_per_step * training_protocol(stage, method).items
+    if size := max(stage.image_sizes, default=0):
+        inputs = inputs.new_zeros(*inputs.shape[:2], size, size)
+    own = {tensor.data_ptr() for tensor in backbone.state_dict().values()}
+    kept = {inputs.data_ptr(): inputs.nbytes}
+
+    def note(tensor: Tensor) -> None:
+        if tensor.data_ptr() not in own and tensor.shape[:1] == inputs.shape[:1]:
+            kept[tensor.data_ptr()] = tensor.nbytes
+
+    with evaluating(backbone), torch.enable_grad(), saved_tensors_hooks(note, lambda _: inputs):
+        backbone(inputs)
+    each = sum(kept.values()) / len(inputs) / (2 if method.mixed_precision else 1)
+    require_memory(count * each, f"a training step of {count:,} items", size_keys(stage), device)
 
 
 class Trainer:
@@ -88,6 +120,8 @@ class Trainer:
 
     def work(self, steps: range) -> int:
         """What some steps cost beside the stage's others, which goes with their pixels."""
+        if not self.stage.image_sizes:
+            return len(steps)
         return sum((self.stage.image_size_at(s - self.steps.start) or 1) ** 2 for s in steps)
 
     def _distorted(self, images: Tensor, size: int | None) -> Tensor:

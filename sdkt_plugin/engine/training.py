@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.api.method import Method
-from sdkt_plugin.base.errors import DivergedError
+from sdkt_plugin.base.errors import DivergedError, SdktError
 from sdkt_plugin.base.folders import locked
+from sdkt_plugin.base.memory import OutOfMemoryError, within_memory
 from sdkt_plugin.base.progress import notice, progress_bar
 from sdkt_plugin.base.storage import Format, under
+from sdkt_plugin.config.files import format_assignments
 from sdkt_plugin.config.run_config import RunConfig
-from sdkt_plugin.engine.trainer import Trainer
+from sdkt_plugin.engine.trainer import Trainer, size_keys
 from sdkt_plugin.records.result import merit
 from sdkt_plugin.rvm.convergence import tally
 
@@ -25,6 +28,8 @@ SHARED_STAGE = Format("sdkt-stage", 1)
 
 # Reading a loss makes the host wait for a GPU, so it is done only this often.
 _STEPS_BETWEEN_READS = 25
+# Batch norm can keep a loss finite long after the weights have lost all meaning.
+_LARGEST_WEIGHT = 1e8
 
 Observer = Callable[[dict[str, float]], None]
 """Called after each validation with its row of the history. It may raise to stop the training."""
@@ -70,7 +75,12 @@ class Training:
         self.history = History()
         self._stored: dict[str, Tensor] = {}
         if checkpoint.exists():
-            self._stored, content = CHECKPOINT.read_tensors(checkpoint)
+            try:
+                self._stored, content = CHECKPOINT.read_tensors(checkpoint)
+            except SdktError as error:
+                raise SdktError(
+                    f"{error}; to start afresh, delete it, or run with --no-resume"
+                ) from error
             self.history = History(**content["history"])
             method.load_state_dict(under("current/", self._stored))
             notice(f"Resuming {checkpoint.parent} at step {self.history.step}")
@@ -88,12 +98,13 @@ class Training:
             trainer.learner.load_state_dict(under("learner/", self._stored), strict=False)
         started = time.perf_counter() - history.seconds
         trainer.learner.train()
-        with self._bar(trainer) as advance:
+        with self._bar(trainer) as advance, self._explaining(trainer):
             while history.step < steps.stop:
                 taken = self._step_until_a_pause(trainer)
                 own_step = history.step - steps.start
                 validating = own_step % trainer.stage.val_every == 0 or history.step == steps.stop
                 if validating:
+                    self._require_sound_weights(trainer)
                     self._record(self._validate(trainer), trainer)
                 if validating or own_step % self.config.checkpoint_every == 0:
                     history.seconds = time.perf_counter() - started
@@ -143,15 +154,43 @@ class Training:
             unread = [trainer.step(step, trainer.draw(step)) for step in steps]
         losses, history.step = torch.stack(unread).tolist(), steps.stop
         if not all(map(math.isfinite, losses)):
-            key = f"{trainer.stage.name}.lr" if self.config.train_stages else "lr"
-            raise DivergedError(
-                f"{self.config.method} diverged: its loss is not finite by step {history.step}; "
-                f"lower {key}"
-            )
+            raise self._diverged(trainer, "its loss is not finite")
         history.losses += losses
         history.fits += fits.fits
         history.unconverged += fits.unconverged
         return steps
+
+    @contextmanager
+    def _explaining(self, trainer: Trainer) -> Iterator[None]:
+        """Weights that have run away fail in whichever solver meets their features first."""
+        try:
+            with within_memory("a training step", size_keys(trainer.stage)):
+                yield
+        except (DivergedError, OutOfMemoryError):
+            raise
+        except (ValueError, RuntimeError) as error:
+            self._require_sound_weights(trainer)
+            if "not finite" in str(error) and self.history.step > trainer.steps.start:
+                raise self._diverged(trainer, "its features are not finite") from error
+            raise
+
+    def _require_sound_weights(self, trainer: Trainer) -> None:
+        weights = [p.detach().abs().max() for p in trainer.learner.parameters() if p.numel()]
+        if not float(torch.stack(weights).max()) < _LARGEST_WEIGHT:
+            raise self._diverged(trainer, "its weights have run away")
+
+    def _diverged(self, trainer: Trainer, sign: str) -> DivergedError:
+        stage, own = trainer.stage, f"{trainer.stage.name}." * bool(self.config.train_stages)
+        sizes = {f"{own}lr": stage.lr}
+        if stage.optimiser == "muon":
+            sizes[f"{own}muon_lr"] = stage.muon_lr
+        if stage.kernel_lr > stage.lr:
+            sizes[f"{own}kernel_lr"] = stage.kernel_lr
+        sizes |= {key: size for key, size in self.config.settings.items() if key.endswith("_lr")}
+        return DivergedError(
+            f"{self.config.method} diverged at the step size {format_assignments(sizes)}: {sign} "
+            f"by step {self.history.step}; lower {' or '.join(sizes)}"
+        )
 
     def _record(self, found: dict[str, Any], trainer: Trainer) -> None:
         history = self.history

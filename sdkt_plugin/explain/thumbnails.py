@@ -7,12 +7,12 @@ from torch import Tensor
 
 from sdkt_plugin.data.images import crop_square
 
-_SIDE = 112
+THUMBNAIL_SIDE = 112
 
 
 def thumbnail(picture: Image.Image) -> bytes:
-    """The central square, which is what an encoder sees, and nothing of the file's metadata."""
-    small = crop_square(picture, min(_SIDE, *picture.size))
+    """Of a square picture, with nothing of the file's metadata."""
+    small = crop_square(picture, min(THUMBNAIL_SIDE, *picture.size))
     small.info.clear()
     file = BytesIO()
     # Grey pictures are mostly line drawings, which JPEG smears.

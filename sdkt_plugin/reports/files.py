@@ -35,9 +35,12 @@ def write_bench(folder: Path, cells: Sequence[Cell]) -> list[Path]:
     trains = {cell.train for cell in cells}
     for cell in cells:
         name = one_line(cell.method + f" from {Path(str(cell.train)).name}" * (len(trains) > 1))
+        name += ", transductive" * cell.result.transductive
         # A line joins the protocols that differ in their shots alone.
         task = re.sub(r" ?\d+(-shot| support points)", "", cell.task)
         title = one_line(", ".join(filter(None, [cell.data, task])))
+        if len(trains) == 1 and cell.train and Path(cell.train).name != cell.data:
+            title += one_line(f", from {Path(cell.train).name}")
         panels.setdefault(title, {}).setdefault(name, []).append(cell.result)
     files = [folder / "shots.png", folder / "vectors.png"]
     plot_panels(files[0], panels, "shots")

@@ -47,6 +47,9 @@ def legend(cells: Sequence[Cell], mark: str = "Bold") -> str:
         text += f" {mark}: cannot be told from the best (paired, with Holm's correction)."
     if any(result.transductive for result in results):
         text += " Transductive rows are ranked apart."
+    leagues = {(c.column, c.train, c.result.queries, c.result.classes) for c in cells}
+    if len(leagues) > len({league[:2] for league in leagues}):
+        text += " Rows that met other queries or other classes in a column are ranked apart."
     if any(result.seeds == 1 for result in results):
         text += " The interval of one seed covers episodes alone, and does not rank methods."
     return text

@@ -21,6 +21,8 @@ _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right
 # So that colour is never the only thing that tells series apart.
 _MARKERS = "osD^vP*X<>"
 _PANELS_A_ROW = 3
+_SPREAD = 1.3
+_VECTORS_OR_ALL = "distinct support vectors, or all for a head of none"
 
 
 @contextmanager
@@ -100,16 +102,22 @@ def plot_panels(
         for axes, (title, series) in zip(grid, panels.items(), strict=False):
             for name, results in series.items():
                 number, ordered = names.index(name), sorted(results, key=lambda r: r.shots)
-                places = [getattr(result, against) for result in ordered]
+                # Shifted a little, so that intervals at one place do not hide each other.
+                shift = _SPREAD ** ((number + 0.5) / len(names) - 0.5) if against == "shots" else 1
+                places = [getattr(result, against) * shift for result in ordered]
                 values, intervals = zip(*map(_quality, ordered), strict=True)
                 style = _MARKERS[number % len(_MARKERS)] + ("-" if number < 10 else "--")
                 handles[name] = axes.errorbar(
                     places, values, intervals, fmt=style, c=f"C{number}", ms=4, lw=1, capsize=2
                 )
             axes.set(title=title, xscale="log")
-            axes.set_xlabel("shots" if against == "shots" else "distinct support vectors")
+            axes.set_xlabel("shots" if against == "shots" else _VECTORS_OR_ALL)
             axes.set_ylabel("MSE" if ordered[0].regression else "accuracy, %")
             _plain_ticks(axes, "25")
+            if against == "shots":
+                shots = sorted({result.shots for results in series.values() for result in results})
+                axes.set(xticks=shots, xlim=(shots[0] / _SPREAD, shots[-1] * _SPREAD))
+                axes.minorticks_off()
         for axes in grid[len(panels) :]:
             axes.remove()
         lines, canvas = [handles[name] for name in names], grid[0].figure

@@ -11,7 +11,7 @@ from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.engine.experiment import Experiment
 from sdkt_plugin.sweep.checkpoints import Checkpoints
 
-_OF_DATA = ("dataset_label", "data_root", "skip_unreadable", "ways", "shots", "queries")
+_OF_DATA = ("dataset_label", "data_root", "skip_unreadable", "framing", "ways", "shots", "queries")
 _OF_TESTS = (*_OF_DATA, "sampler_label", "strategy", "tune")
 _OF_TRAININGS = (*_OF_DATA, "method", "backbone", "image_size", "init_run")
 _UNTRAINED: dict[str, Any] = {"steps": 0, "train_stages": [], "init_run": None}

@@ -1,5 +1,6 @@
 """The checked search space of a sweep, and the run configs that its points stand for."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, product, zip_longest
@@ -7,6 +8,7 @@ from typing import Any
 
 from sdkt_plugin import registry
 from sdkt_plugin.base.errors import SdktError, located
+from sdkt_plugin.config.limits import MAX_TRIALS, require_at_most
 from sdkt_plugin.config.resolve import UNKNOWN_KEY, configure, reconfigure, scopes_for
 from sdkt_plugin.config.run_config import DEFAULT_METHOD, RunConfig
 from sdkt_plugin.config.scopes import Scope, refuse_unknown
@@ -41,6 +43,7 @@ class Space:
     def __init__(self, spec: SweepSpec, trained: RunConfig | None = None) -> None:
         self.spec, self._trained = spec, trained
         self.probes: list[RunConfig] = []
+        self._size = 0
         with located(spec.name):
             branches = list(self._branches())
             scopes = [scope for branch in branches for scope in branch.scopes]
@@ -122,16 +125,24 @@ class Space:
             written |= branch.default_space(besides=keys)
         with located("config"):
             self.probes += self.configs(Cell(fixed, {}, {}), {})
+        places = {
+            k: f"space.{k}" if k in spec.space else f"the default space of {k}" for k in written
+        }
         axes = {}
         for key, axis in written.items():
-            with located(f"space.{key}" if key in spec.space else f"the default space of {key}"):
-                axes[key] = self._checked(Axis.parse(axis), key, fixed, branch)
+            with located(places[key]):
+                axes[key] = Axis.parse(axis)
         in_turn = {
             key: axis.values
             for key, axis in axes.items()
             if not axis.is_range
             and (axis.kind == "grid" or spec.search == "grid" or key in _PROTOCOL_KEYS)
         }
+        self._size += math.prod(map(len, in_turn.values()))
+        require_at_most(self._size, MAX_TRIALS, "the number of combinations in the grid")
+        for key, axis in axes.items():
+            with located(places[key]):
+                axes[key] = self._checked(axis, key, fixed, branch)
         sampled = {key: axis for key, axis in axes.items() if key not in in_turn}
         varied = {key: name for key, name in parts.items() if key in spec.space}
         return [

@@ -7,7 +7,6 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import requests
 import sqlalchemy
 
 from sdkt_plugin.base.errors import SdktError
@@ -44,9 +43,9 @@ class Location:
     def probe(self) -> None:
         """Raise at once if the store is down. MLflow's own client would retry for minutes."""
         if _scheme(self.uri) in _SERVERS:
-            answer = requests.get(f"{self.uri.rstrip('/')}/health", timeout=_SECONDS_TO_ANSWER)
-            if answer.status_code >= 500:
-                answer.raise_for_status()
+            from sdkt_plugin.tracking.store import ask_health
+
+            ask_health(self.uri, _SECONDS_TO_ANSWER)
         elif _scheme(self.uri) in _DATABASES and not self.database:
             limit = "timeout" if _scheme(self.uri) == "mssql" else "connect_timeout"
             options = {} if "+pg8000" in self.uri else {limit: _SECONDS_TO_ANSWER}

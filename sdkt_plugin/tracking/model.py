@@ -1,6 +1,7 @@
 """A trained run as an MLflow model. Stored models name this module, so it must stay here."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class FewShotModel:
     def __init__(self, run_dir: str) -> None:
         run = load_run(run_dir)
         self._regression = run.method.problem.ways is None
+        self._method = run.method
         self._adapt = run.as_in(next(iter(run.folder.results()), None))
 
     def predict(self, task: Mapping[str, Any], params: Any = None) -> dict[str, np.ndarray]:
@@ -30,6 +32,8 @@ class FewShotModel:
         if not (isinstance(task, Mapping) and task.keys() >= set(_INPUTS)):
             raise SdktError(f"the model takes one task; pass a dict of {', '.join(_INPUTS)}")
         support, query = _inputs(task["support_x"]), _inputs(task["query_x"])
+        for inputs in (support, query):
+            self._check(inputs)
         targets = np.asarray(task["support_y"])
         if len(targets) != support.shape[1]:
             raise SdktError(f"{support.shape[1]} support items have {len(targets)} labels")
@@ -46,6 +50,20 @@ class FewShotModel:
             "probabilities": found.probabilities[0].numpy(),
             "classes": classes,
         }
+
+    def _check(self, inputs: torch.Tensor) -> None:
+        backbone = self._method.backbone
+        channels_first = inputs.ndim != 5 or inputs.shape[2] in (1, 3, backbone.input_shape[0])
+        with suppress(RuntimeError, SdktError):
+            if (
+                channels_first
+                and self._method.encode(inputs[:, :1]).shape[2] == backbone.out_features
+            ):
+                return
+        raise SdktError(
+            f"the model takes items of shape {backbone.input_shape}, and is given "
+            f"{tuple(inputs.shape[2:])}; resize them, and put any channels first"
+        )
 
 
 def _inputs(values: Any) -> torch.Tensor:

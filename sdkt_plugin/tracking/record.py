@@ -83,7 +83,8 @@ def fit_record(model: Path, summary: Mapping[str, Any], settings: Mapping[str, A
     metrics["support_size"] = sum(summary["classes"].values())
     for prefix, scores in (("", summary["sparse"]), ("gp_", summary["gp"])):
         metrics |= {prefix + n: scores[n] for n in ("accuracy", "balanced_accuracy") if scores}
-    params = {"backbone": summary["encoder"], "ways": len(summary["classes"]), **settings}
+    params = {"backbone": summary["encoder"], "ways": len(summary["classes"])}
+    params |= {key: value for key, value in settings.items() if key != "image_root"}
     params["strategy"] = summary["strategy"]
     tags = {"sdkt.model": str(model.absolute())}
     return Record(uuid.uuid4().hex, f"fit of {model.name}", "finished", params, tags, metrics)

@@ -5,9 +5,10 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,6 +43,10 @@ from mlflow.entities import (
     RunTag,
     ViewType,
 )
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+
+PAGE_SIZE = 1000
 
 _KEY, _DIGEST, _STATUS, _RESULT = "sdkt.key", "sdkt.digest", "sdkt.status", "sdkt.result."
 _PARENT, _MODEL = "mlflow.parentRunId", "sdkt.model_uri"
@@ -112,16 +117,13 @@ class Store:
         self._client.log_artifacts(run_id, str(folder), name)
 
     def experiments(self) -> list[str]:
-        return [experiment.name for experiment in self._client.search_experiments()]
+        return [experiment.name for experiment in _pages(self._client.search_experiments)]
 
     def runs(self) -> Iterator[Logged]:
         """The experiment's runs that this package made, oldest first."""
-        page, order = None, ["attributes.start_time ASC"]
-        while page is None or page.token:
-            page = self._client.search_runs(
-                [self._experiment()], order_by=order, page_token=page.token if page else None
-            )
-            yield from (_read(run) for run in page if _STATUS in run.data.tags)
+        order = ["attributes.start_time ASC"]
+        found = _pages(partial(self._client.search_runs, [self._experiment()], order_by=order))
+        return (_read(run) for run in found if _STATUS in run.data.tags)
 
     def _create(self, database: Path) -> None:
         """Migrate a scratch file: a race or a kill in mid-migration breaks a store for good."""
@@ -223,6 +225,21 @@ class Store:
                     self.attach(run_id, path, path.name)
                 else:
                     self._client.log_artifact(run_id, str(path))
+
+
+def ask_health(uri: str, seconds: float) -> None:
+    """With the certificates and credentials that MLflow's variables name, and without retries."""
+    server = get_default_host_creds(uri)
+    answer = http_request(server, "/health", "GET", 0, timeout=seconds, raise_on_status=False)
+    if answer.status_code >= 500:
+        answer.raise_for_status()
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    page = None
+    while page is None or page.token:
+        page = search(max_results=PAGE_SIZE, page_token=None if page is None else page.token)
+        yield from page
 
 
 def _dataset_input(used: Input) -> DatasetInput:

@@ -14,6 +14,7 @@ from sdkt_plugin import SdktError, registry
 from sdkt_plugin.classifier import fit_images, load_classifier, save_classifier
 from sdkt_plugin.classifier.model_file import MODEL
 from sdkt_plugin.classifier.tables import verdict_record
+from sdkt_plugin.data.images import Rendering
 from sdkt_plugin.explain.verdicts import Item
 from sdkt_plugin.fitting.heads import fit_balanced, strategy_for
 
@@ -122,7 +123,9 @@ def test_without_thumbnails_it_holds_no_picture_and_no_path(fit, sdkt, labelled,
     assert Path("r.html").read_text().count("url(data:image/") == 1
 
 
-@pytest.mark.parametrize("version", [1, *(pytest.param(v, marks=pytest.mark.slow) for v in (2, 3))])
+@pytest.mark.parametrize(
+    "version", [1, *(pytest.param(v, marks=pytest.mark.slow) for v in (2, 3, 4))]
+)
 def test_a_file_of_each_format_still_predicts_what_it_did(version, new_images):
     expected = json.loads((FIXTURES / f"model-v{version}.json").read_text())
     classifier = load_classifier(FIXTURES / f"model-v{version}.sdkt")
@@ -198,3 +201,7 @@ def test_any_classifier_comes_back_as_it_was_saved(
     before, after = (each.head.predict(features[None]) for each in (saved, loaded))
     for part in ("scores", "variance", "novelty", "probabilities"):
         assert torch.equal(getattr(before, part), getattr(after, part))
+
+
+def test_an_older_file_keeps_its_way_of_seeing():
+    assert load_classifier(FIXTURES / "model-v1.sdkt").encoder.rendering == Rendering()

@@ -142,6 +142,7 @@ class Site(HTTPServer):
         self.hangs_up_after: int | None = None
         self.resumes = True
         self.ranges_asked: list[str | None] = []
+        self.agent = ""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -150,6 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         site, asked = self.server, self.headers["Range"]
         site.ranges_asked.append(asked)
+        site.agent = self.headers["User-Agent"]
         if (content := site.files.get(self.path[1:])) is None:
             return self.send_error(404)
         start = int(asked.removeprefix("bytes=")[:-1]) if asked and site.resumes else 0

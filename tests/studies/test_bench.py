@@ -176,3 +176,32 @@ def test_a_shipped_bench_can_be_planned(name, tmp_path, monkeypatch):
     rows = {name for test in plan.tests for name in (test.entry.name, test.entry.method)}
     assert len(plan.tests) == len(plan.columns) * len(plan.spec.methods)
     assert all(column.published.keys() <= rows for column in plan.columns)
+
+
+def test_what_a_folder_offers_now_decides_whether_a_test_is_reused(tmp_path, pictures):
+    folder = pictures(tmp_path / "shapes")
+    bench = BENCH | {"methods": ["protonet"], "seeds": 1, "test": str(folder)}
+    bench |= {"protocols": [{"ways": 2, "shots": 2}], "config": CONFIG | {"image_size": 16}}
+    both = bench | {"train": ["digits", {"dataset": str(folder), "queries": 2, "train_queries": 2}]}
+    assert [cell.result.classes for cell in run_bench(both, tmp_path).cells] == [2, 2]
+    assert [cell.result.classes for cell in run_bench(bench, tmp_path).cells] == [10]
+    path = min(folder.rglob("*.png"))
+    path.touch()
+    assert counts(run_bench(bench, tmp_path, dry_run=True)) == (0, 0)
+    path.write_bytes(path.read_bytes()[::-1])
+    assert counts(run_bench(bench, tmp_path, dry_run=True)) == (0, 1)
+
+
+def test_a_protocol_s_flags_leave_the_trainings_as_they_are():
+    spec = parse_bench(BENCH)
+    pinned = Plan(spec.pinned({"shots": 4, "queries": 2, "episode_sampler": "unbalanced-queries"}))
+    assert pinned.tests[0].training == Plan(spec).tests[0].training
+    assert {(test.config.shots, test.config.queries) for test in pinned.tests} == {(4, 2)}
+
+
+def test_no_protocol_or_published_figure_is_dropped_silently():
+    assert len(planned(protocols=[{"episode_seed": 1}, {"episode_seed": 2}]).columns) == 2
+    with pytest.raises(SdktError, match="did you mean 'r2d2'"):
+        planned(protocols=[{"published": {"r2d3": {"accuracy": 50}}}])
+    with pytest.raises(SdktError, match="names no dataset"):
+        planned(test=[{"dataset": {"name": "digits"}}])

@@ -66,7 +66,7 @@ def test_labels_names_and_probabilities_are_scored_and_files_count_as_seeds(scor
     ("changes", "cause"),
     [
         ({"hash": "0", "shots": 5}, "beside digits, 3-way 2-shot it has shots=5 and not 2"),
-        ({"hash": "0"}, "other items or labels"),
+        ({"hash": "0"}, "other items, labels or pixels"),
         ({"predictions": [[0, 1, 2]] * 2}, "it has 2 episodes, and its hash is that of 3"),
         ({"predictions": [[0, 1, 2], [0], [0]]}, "episode 1 has 1 predictions for its 3 queries"),
         ({"predictions": [[0, 1, 3]] * 3}, "query 2 of episode 0 has 3; give a label from 0 to 2"),
@@ -93,3 +93,18 @@ def test_episodes_that_an_earlier_release_exported_keep_their_hash(scoring):
     stored = json.loads((Path(__file__).parents[1] / "fixtures/episodes-v1.json").read_text())
     predictions = [episode["query_labels"] for episode in stored["episodes"]]
     assert scoring[1](stored | {"predictions": predictions}).accuracy == 1
+
+
+def test_folders_with_the_same_names_have_other_hashes_and_a_copy_the_same(pictures, tmp_path):
+    folders = [pictures(tmp_path / name, classes=2) for name in ("one", "copy", "other")]
+    min(folders[2].rglob("*.png")).write_bytes(max(folders[2].rglob("*.png")).read_bytes())
+    bench = {"test": list(map(str, folders)), "protocols": [{"sampler": "meta-dataset"}]}
+    one, copy, other = export_episodes(bench | {"config": {"episodes": 2}}, tmp_path / "out")
+    assert one["hash"] == copy["hash"] != other["hash"]
+    assert (one["ways"], one["shots"]) == (None, None)
+
+
+def test_a_copy_of_some_predictions_is_no_further_seed(scoring):
+    exported, score = scoring
+    content = {"hash": exported["hash"], "predictions": [[0, 1, 2]] * 3}
+    assert score(content, content).seeds == 1

@@ -1,14 +1,22 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from subprocess import PIPE
 
 import pytest
 import requests
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from sdkt_plugin import evaluate
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.tracking import Tracker
 
@@ -49,20 +57,39 @@ def test_four_processes_that_start_on_a_new_sqlite_store_at_once_all_succeed(
 
 
 @pytest.fixture
-def server(uri, tmp_path):
-    """The address of a real `mlflow server`."""
+def certificate(tmp_path):
+    """A file with a key, and a certificate for loopback that no authority has signed."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=loopback")
+    days = now - timedelta(1), now + timedelta(1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, *days)
+        .add_extension(
+            x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
+        )
+        .sign(key, hashes.SHA256())
+    )
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (tmp_path / "own.pem").write_bytes(secret + signed.public_bytes(Encoding.PEM))
+    return str(tmp_path / "own.pem")
+
+
+@pytest.fixture
+def server(uri, tmp_path, certificate):
+    """The address of a real `mlflow server` with a private certificate."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += ["--uvicorn-opts", f"--ssl-certfile {certificate}"]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     process = subprocess.Popen(
         command, cwd=tmp_path, env=os.environ | quiet, start_new_session=True
     )
     try:
-        address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + PATIENCE
-        while not answers(address):
+        address, deadline = f"https://127.0.0.1:{port}", time.monotonic() + PATIENCE
+        while not answers(address, certificate):
             assert process.poll() is None
             assert time.monotonic() < deadline
             time.sleep(0.3)
@@ -72,9 +99,9 @@ def server(uri, tmp_path):
         process.wait()
 
 
-def answers(address):
+def answers(address, certificate):
     try:
-        return requests.get(f"{address}/health", timeout=10).ok
+        return requests.get(f"{address}/health", timeout=10, verify=certificate).ok
     except requests.RequestException:
         return False
 
@@ -82,8 +109,11 @@ def answers(address):
 @pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
 @pytest.mark.slow
 def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
-    server, trained_run, tmp_path, sdkt, mlflow_runs
+    server, certificate, trained_run, tmp_path, sdkt, mlflow_runs, monkeypatch
 ):
+    assert "certificate" in sdkt("compare", "--tracking-uri", server).error
+    monkeypatch.setenv("MLFLOW_TRACKING_SERVER_CERT_PATH", certificate)
+    monkeypatch.setattr("sdkt_plugin.tracking.store.PAGE_SIZE", 2)
     result = RunFolder(trained_run).own_result()
     Tracker.open(server, tmp_path).log_group("group", [result])
     assert sdkt("sync", trained_run, "--tracking-uri", server, "--json").status == 0
@@ -95,3 +125,12 @@ def test_runs_and_artifacts_reach_an_mlflow_server_and_are_compared_from_it(
     weights = client.download_artifacts(child.info.run_id, "weights.safetensors", str(tmp_path))
     assert (tmp_path / weights).read_bytes() == RunFolder(trained_run).weights_path.read_bytes()
     assert [file.path for file in client.list_artifacts(parent.info.run_id)] == ["comparison"]
+
+    shutil.copytree(trained_run, "more")
+    for shots in (1, 2, 3, 4):
+        evaluate("more", {"shots": shots, "episodes": 2, "val_episodes": 2})
+    for _ in range(2):
+        assert sdkt("sync", "more", "--tracking-uri", server).status == 0
+    results = sdkt("compare", "--tracking-uri", server, "--json").json["results"]
+    assert sorted(each["shots"] for each in results) == [1, 2, 3, 4, result.shots]
+    assert len(mlflow_runs(server)[1]) == 3 + 4

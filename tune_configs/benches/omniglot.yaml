@@ -22,3 +22,7 @@ protocols:
       sparse-dkt: {accuracy: 99.33, deviation: 0.1, vectors: 6}
 config:
   tune: true
+  # The best of omniglot_step_sizes. For the others that is their default.
+  metaoptnet.lr: 1e-3
+  sparse-dkt-shared.lr: 1e-2
+  meta-baseline.lr: 3e-2

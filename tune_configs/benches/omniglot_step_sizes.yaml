@@ -1,14 +1,18 @@
 # Each method's step size for the bench omniglot, by short runs on validation classes.
+# A method has a fourth value where the best of three lay at an end.
 methods:
   - {method: feature-transfer, lr: 1e-3}
   - {method: feature-transfer, lr: 3e-3}
   - {method: feature-transfer, lr: 1e-2}
+  - {method: maml, lr: 3e-4}
   - {method: maml, lr: 1e-3}
   - {method: maml, lr: 3e-3}
   - {method: maml, lr: 1e-2}
   - {method: dkt, lr: 1e-3}
   - {method: dkt, lr: 3e-3}
   - {method: dkt, lr: 1e-2}
+  - {method: dkt, lr: 3e-2}
+  - {method: metaoptnet, lr: 3e-4}
   - {method: metaoptnet, lr: 1e-3}
   - {method: metaoptnet, lr: 3e-3}
   - {method: metaoptnet, lr: 1e-2}
@@ -21,6 +25,7 @@ methods:
   - {method: sparse-dkt-shared, lr: 1e-3}
   - {method: sparse-dkt-shared, lr: 3e-3}
   - {method: sparse-dkt-shared, lr: 1e-2}
+  - {method: sparse-dkt-shared, lr: 3e-2}
   - {method: protonet, lr: 1e-3}
   - {method: protonet, lr: 3e-3}
   - {method: protonet, lr: 1e-2}
@@ -30,6 +35,7 @@ methods:
   - {method: meta-baseline, lr: 1e-3}
   - {method: meta-baseline, lr: 3e-3}
   - {method: meta-baseline, lr: 1e-2}
+  - {method: meta-baseline, lr: 3e-2}
 train: omniglot
 split: val
 seeds: 1

@@ -1,86 +1,162 @@
-"""Named columns from a CSV file, as spreadsheets save one."""
+"""The cells of a table, as spreadsheets and data tools save one."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
 
 import charset_normalizer
 
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.images import has_image_suffix
 
-_DELIMITERS = ",;\t|"
+MAX_TABLE_BYTES = 2**28
+
+_DELIMITERS = ",;\t| "
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ROWS_BEFORE_THE_HEADER = 50
 
 _Row = tuple[int, list[str]]
 
-
-def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line number and cells of each row under the header, which may have a title above it.
-
-    Args:
-        columns: the headings that each column may have, best first, in lower case without spaces.
-        required: the columns by which the header, and so the delimiter, is recognised.
-    """
-    text = _read_text(path)
-    for delimiter in _DELIMITERS:
-        rows = _rows(path, text, delimiter)
-        for _, header in rows:
-            places = _locate(columns, header)
-            if places.keys() >= set(required):
-                return _under_header(path, header, places, rows)
-    raise SdktError(
-        f"{path} has no header with the columns {' and '.join(required)}; save it as CSV, "
-        f"beginning with the line {','.join(required)}"
-    )
+Rating = Callable[[list[str]], float]
+"""Of some cells: 1 or more for a header, less for a row of data, and 0 for neither."""
 
 
-def _read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SdktError(f"cannot read {path}: {error.strerror}; check the path") from error
-    if b"\0" not in content:  # As UTF-16 has, which can also pass for UTF-8.
-        with suppress(UnicodeDecodeError):  # A guess takes some valid UTF-8 for Windows-1252.
-            return content.decode("utf-8-sig")
-    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
-    if text is None:
-        raise SdktError(f"{path} is not a text file; save it as CSV in UTF-8")
-    return str(text)
+@dataclass(frozen=True)
+class Table:
+    """Text cells by column. A table without a header has the headings 1, 2 and so on."""
+
+    name: PurePath
+    headings: list[str]
+    columns: list[list[str]]
+    lines: list[int]
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
+def read_table(name: PurePath, content: bytes, rate: Rating, encoding: str | None = None) -> Table:
+    """CSV under any delimiter and title, JSON Lines, a JSON list, or Parquet."""
+    if content.startswith(b"PAR1"):
+        return _of_records(name, _parquet(name, content))
+    text = _text(name, content, encoding)
+    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return _of_records(name, _json(name, text))
+    starts = {each: _start(_rows(name, text, each), rate) for each in _DELIMITERS if each in text}
+    if not any(rating for rating, _ in starts.values()):
+        raise SdktError(
+            f"{name} has no column of image files, and no header that names one; save it as CSV, "
+            "beginning with the line path,label, or give --path-column and --image-root"
+        )
+    delimiter = max(starts, key=lambda each: starts[each][0])
+    line, header = starts[delimiter][1]
+    # Joined files repeat the header.
+    rows = [row for row in _rows(name, text, delimiter) if row[0] > line and row[1] != header]
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise SdktError(
+                f"{name}, line {line}, has more cells than the header or the first row; put quotes "
+                "around a cell that holds the delimiter"
+            )
+    columns = [[c[n] if n < len(c) else "" for _, c in rows] for n in range(len(header))]
+    return Table(name, header, columns, [line for line, _ in rows])
+
+
+def _start(rows: Iterator[_Row], rate: Rating) -> tuple[float, _Row]:
+    """How well a delimiter suits, and the header with its line."""
+    best, above = (0.0, (0, [""])), (0, [""])
+    for line, cells in islice(rows, _ROWS_BEFORE_THE_HEADER):
+        rating = rate(cells) if len(cells) > 1 else 0
+        if 0 < rating < 1:
+            numbered = line - 1, [str(number + 1) for number in range(len(cells))]
+            headed = len(above[1]) == len(cells) and all(above[1][1:])
+            return best if best[0] else (rating, above if headed else numbered)
+        if rating > best[0]:
+            best = rating, (line, cells)
+        if rating >= 2:
+            break
+        above = line, cells
+    return best
+
+
+def _text(name: PurePath, content: bytes, encoding: str | None) -> str:
+    if encoding:
+        try:
+            return content.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise SdktError(f"{name} is not in {encoding} ({error}); check --encoding") from error
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1e9)
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise SdktError(f"{name} is a workbook or an archive; save it as CSV")
+    if best is None or "\0" in str(best) or (best.encoding == "cp1252" and _garbled(str(best))):
+        raise SdktError(
+            f"{name} is not in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8, or name its "
+            "encoding, as in --encoding cp1251 for Cyrillic"
+        )
+    return str(best)
+
+
+def _garbled(text: str) -> bool:
+    """Western words have an accent here and there. Other scripts come out as nothing else."""
+    runs = [len(run) for run in re.findall(r"[^\0-\x7f]+", text)]
+    whole = re.findall(r"(?<![^\W\d_])[^\0-\x7f]{2,}(?![A-Za-z])", text)
+    return 2 * max(sum(map(len, whole)), sum(run for run in runs if run > 3)) > sum(runs)
+
+
+def _rows(name: PurePath, text: str, delimiter: str) -> Iterator[_Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+                yield reader.line_num, _words(cells) if delimiter == " " else cells
     except csv.Error as error:
-        raise SdktError(f"{path}, line {reader.line_num}: {error}; save it as CSV") from error
+        raise SdktError(f"{name}, line {reader.line_num}: {error}; save it as CSV") from error
 
 
-def _locate(columns: Mapping[str, Sequence[str]], header: list[str]) -> dict[str, int]:
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    return {
-        column: headings.index(found[0])
-        for column, spellings in columns.items()
-        if (found := [spelling for spelling in spellings if spelling in headings])
-    }
+def _words(cells: list[str]) -> list[str]:
+    """In a list of `path label`, nobody quotes a path that has spaces."""
+    words = list(filter(None, cells))
+    ends = [n for n, word in enumerate(words[:-1], 1) if has_image_suffix(PurePath(word))]
+    return [" ".join(words[: ends[0]]), *words[ends[0] :]] if ends else words
 
 
-def _under_header(
-    path: Path, header: list[str], places: Mapping[str, int], rows: Iterator[_Row]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise SdktError(
-                f"{path}, line {line}, has more cells than the header; put quotes around a cell "
-                "that holds the delimiter"
-            )
-        if cells != header:  # Joined files repeat it.
-            cells += [""] * len(header)
-            yield line, {column: cells[place] for column, place in places.items()}
+def _json(name: PurePath, text: str) -> list[tuple[int, Any]]:
+    line = 1
+    try:
+        if text.lstrip().startswith("["):
+            return list(enumerate(json.loads(text), 1))
+        records = []
+        for line, written in enumerate(io.StringIO(text, newline=None), 1):
+            records += [(line, json.loads(written))] if written.strip() else []
+        return records
+    except (ValueError, RecursionError) as error:
+        raise SdktError(
+            f"{name}, from line {line}, is not JSON ({error}); write one object a line"
+        ) from error
+
+
+def _parquet(name: PurePath, content: bytes) -> list[tuple[int, Any]]:
+    from pyarrow import ArrowException, BufferReader, parquet
+
+    try:
+        return list(enumerate(parquet.ParquetFile(BufferReader(content)).read().to_pylist(), 1))
+    except (ArrowException, OSError) as error:
+        raise SdktError(f"{name} is damaged ({error}); write it again") from error
+
+
+def _of_records(name: PurePath, records: list[tuple[int, Any]]) -> Table:
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise SdktError(f"{name}, line {line}, is not an object; write one for each image")
+    headings = list(dict.fromkeys(key for _, record in records for key in record))
+    columns = [[_cell(record.get(key)) for _, record in records] for key in headings]
+    return Table(name, headings, columns, [line for line, _ in records])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    return "" if value is None else str(value).strip()

@@ -160,12 +160,16 @@ class ImagesByClass:
     def __init__(self) -> None:
         self._images: defaultdict[str, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
 
-    def add(self, class_name: str, file: SourceFile, image: np.ndarray) -> None:
-        """A file that comes twice, as from an archive and its unpacked copy, counts once."""
-        self._images[class_name][file.path.name, zlib.crc32(file.content)] = image
+    def add(self, class_name: str, identity: tuple[str, int], image: np.ndarray) -> None:
+        self._images[class_name][identity] = image
 
     def by_file_name(self) -> Classes:
         return {name: [each[key] for key in sorted(each)] for name, each in self._images.items()}
+
+
+def identity_of(file: SourceFile) -> tuple[str, int]:
+    """A file that comes twice, as from an archive and its unpacked copy, counts once."""
+    return file.path.name, zlib.crc32(file.content)
 
 
 def warn_incomparable(difference: str) -> None:

@@ -15,6 +15,7 @@ from sdkt_plugin.data.published.benchmark import (
     Classes,
     ImagesByClass,
     PhotographBenchmark,
+    identity_of,
     require_classes,
 )
 from sdkt_plugin.data.published.download import Download
@@ -58,7 +59,9 @@ class CIFARFS(PhotographBenchmark):
                 pickles[file.path.name] = read_pickle(file)
             elif has_image_suffix(file.path) and file.path.parent.name in superclass:
                 images.add(
-                    file.path.parent.name, file, np.asarray(crop_square(file.image(), _SIDE))
+                    file.path.parent.name,
+                    identity_of(file),
+                    np.asarray(crop_square(file.image(), _SIDE)),
                 )
         classes = _unpack(pickles) if pickles else images.by_file_name()
         require_classes(classes, superclass, _SOURCES)

@@ -13,6 +13,7 @@ from sdkt_plugin.data.published.benchmark import (
     Classes,
     ImagesByClass,
     PhotographBenchmark,
+    identity_of,
     require_classes,
 )
 from sdkt_plugin.data.published.download import Download
@@ -56,7 +57,9 @@ class CUB(PhotographBenchmark):
             is_photograph = has_image_suffix(file.path) and "segmentations" not in file.path.parts
             if is_photograph and file.path.parent.name in published:
                 file.image()  # Stored as it is, so damage would otherwise show only in training.
-                images.add(file.path.parent.name, file, np.frombuffer(file.content, np.uint8))
+                images.add(
+                    file.path.parent.name, identity_of(file), np.frombuffer(file.content, np.uint8)
+                )
         classes = images.by_file_name()
         require_classes(classes, published, f"{_ARCHIVE.filename}, or the folder that it holds")
         return {

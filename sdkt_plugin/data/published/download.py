@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from sdkt_plugin import __version__
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice, progress_bar
 from sdkt_plugin.base.storage import unwritable
@@ -61,6 +62,7 @@ class Download:
         held = part.stat().st_size if part.exists() else 0
         # Ranges and lengths count the bytes as sent, so the file must not be encoded on the way.
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
+        headers["User-Agent"] = f"sdkt-plugin/{__version__}"  # Zenodo refuses that of requests.
         with requests.get(
             self.url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
         ) as reply:

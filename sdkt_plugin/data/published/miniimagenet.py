@@ -3,21 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, ClassVar
 
 import h5py
 import numpy as np
 
 from sdkt_plugin.api.dataset import SplitName
-from sdkt_plugin.base.errors import SdktError
-from sdkt_plugin.data.files import SPLITS, split_named
+from sdkt_plugin.base.errors import SdktError, counted
+from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.images import crop_square, has_image_suffix
+from sdkt_plugin.data.own.columns import Columns, TableOptions, rate
+from sdkt_plugin.data.own.table import read_table
 from sdkt_plugin.data.published.benchmark import (
     Classes,
     ImagesByClass,
     PhotographBenchmark,
+    identity_of,
     warn_incomparable,
 )
 from sdkt_plugin.data.published.download import Download
@@ -27,6 +31,8 @@ from sdkt_plugin.data.published.sources import SourceFile
 
 _SIDE = 84
 _CLASS_COUNTS = {"train": 64, "val": 16, "test": 20}
+_SPELLINGS: dict[str, SplitName] = {"train": "train", "training": "train", "val": "val"}
+_SPELLINGS |= {"valid": "val", "validation": "val", "test": "test", "testing": "test"}
 _MIRROR = "https://zenodo.org/record/7978538/files"
 # Gidaris and Komodakis ship further images of the training classes, which are not the benchmark's.
 _EXTRA_IMAGES = re.compile(r"train_phase_(val|test)|^train_(val|test)$")
@@ -60,12 +66,27 @@ class MiniImageNet(PhotographBenchmark):
     def convert(cls, files: Iterable[SourceFile]) -> Mapping[str, Classes]:
         pictured: defaultdict[SplitName, ImagesByClass] = defaultdict(ImagesByClass)
         splits: dict[SplitName, Classes] = {}
+        listed: dict[str, tuple[SplitName, str]] = {}
+        found: list[tuple[tuple[SplitName, str] | None, tuple[str, int], np.ndarray]] = []
         for file in files:
-            if file.path.suffix in (".pkl", ".pickle") and (split := _split_of(file.path)):
+            path = file.path
+            if path.suffix in (".pkl", ".pickle") and (split := _split_of(path)):
                 splits[split] = _read_pickled_classes(file)
-            elif has_image_suffix(file.path) and (split := _split_of(file.path.parent.parent)):
-                pixels = np.asarray(crop_square(file.image(), _SIDE))
-                pictured[split].add(file.path.parent.name, file, pixels)
+            elif path.suffix.lower() == ".csv" and (split := _split_of(PurePosixPath(path.name))):
+                listed |= {name: (split, label) for name, label in _rows_of(file)}
+            elif has_image_suffix(path) and not any(map(_EXTRA_IMAGES.search, path.parts)):
+                split = _split_of(path.parent.parent)
+                if split or "images" in path.parts[-3:] or _split_of(path.parent):
+                    pixels = np.asarray(crop_square(file.image(), _SIDE))
+                    found.append((split and (split, path.parent.name), identity_of(file), pixels))
+        if found and (lacking := sorted(listed.keys() - {name for _, (name, _), _ in found})):
+            raise SdktError(
+                f"the CSV files list {counted(len(lacking), 'image')} that the sources lack, such "
+                f"as {lacking[0]}; pass them with the whole of images/"
+            )
+        for of_path, identity, pixels in found:
+            if place := listed.get(identity[0], of_path):
+                pictured[place[0]].add(place[1], identity, pixels)
         splits |= {split: images.by_file_name() for split, images in pictured.items()}
         _check_splits(splits)
         return {
@@ -90,9 +111,22 @@ def _split_of(path: PurePosixPath) -> SplitName | None:
     for name in reversed(path.parts):
         if _EXTRA_IMAGES.search(name):
             return None
-        if splits := set(filter(None, map(split_named, re.findall("[A-Za-z]+", name)))):
+        words = re.findall("[a-z]+", name.lower())
+        if splits := {_SPELLINGS[word] for word in words if word in _SPELLINGS}:
             return splits.pop() if len(splits) == 1 else None
     return None
+
+
+def _rows_of(file: SourceFile) -> Iterable[tuple[str, str]]:
+    """The file names and labels in a list of Ravi and Larochelle's."""
+
+    def is_image(cell: str) -> bool:
+        return has_image_suffix(PurePosixPath(cell))
+
+    rating = partial(rate, options=TableOptions(), finds=is_image)
+    columns = Columns(read_table(file.path, file.content, rating), TableOptions())
+    names = [PureWindowsPath(cell).name for cell in columns.paths(is_image)]
+    return zip(names, columns.labels(guessing=True), strict=True)
 
 
 def _read_pickled_classes(file: SourceFile) -> Classes:
@@ -119,7 +153,8 @@ def _check_splits(splits: Mapping[SplitName, Classes]) -> None:
     if not any(splits.values()):
         raise SdktError(
             "the sources hold no miniImageNet split; pass class folders under train, val and test, "
-            "archives of them, or pickles with the split in their name"
+            "images/ with its three CSV files, archives of either, or pickles with the split in "
+            "their name"
         )
     for first, second in combinations(splits, 2):
         if shared := sorted(splits[first].keys() & splits[second].keys()):

@@ -12,7 +12,13 @@ from PIL import ImageOps
 from sdkt_plugin.data.dataset import ClassSplit, SplitName
 from sdkt_plugin.data.files import SPLITS
 from sdkt_plugin.data.images import crop_square, has_image_suffix
-from sdkt_plugin.data.published.benchmark import Benchmark, Classes, ImagesByClass, require_classes
+from sdkt_plugin.data.published.benchmark import (
+    Benchmark,
+    Classes,
+    ImagesByClass,
+    identity_of,
+    require_classes,
+)
 from sdkt_plugin.data.published.download import Download
 from sdkt_plugin.data.published.sources import SourceFile
 from sdkt_plugin.data.torchmeta_compat import torchmeta_asset
@@ -74,7 +80,7 @@ class Omniglot(Benchmark):
         images = ImagesByClass()
         for file in files:
             if has_image_suffix(file.path) and (character := known.get(file.path.parts[-3:-1])):
-                images.add(character, file, _white_on_black(file))
+                images.add(character, identity_of(file), _white_on_black(file))
         classes = images.by_file_name()
         require_classes(classes, known.values(), "both images_background and images_evaluation")
         return {cls.data_file: classes}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.memory import OutOfMemoryError
 from sdkt_plugin.base.settings import as_plain_data
 from sdkt_plugin.base.storage import Format
 from sdkt_plugin.data.cache import cached_split, file_stamp
@@ -71,6 +72,8 @@ class StoredDataset(Dataset):
         """Turn a failure to read a split's files into an error that names them."""
         try:
             yield
+        except OutOfMemoryError:
+            raise
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
             files = " or ".join(map(str, cls.split_files(folder, split)))
             raise SdktError(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from sdkt_plugin.studies.bench.predictions import read_predictions, score
 
 EPISODES = Format("sdkt-episodes", 1)
 
+_SHAPE = ("ways", "shots", "queries")
+
 
 class Episodes:
     """The very episodes that a bench tests one column on."""
@@ -30,6 +33,7 @@ class Episodes:
             )
         domains = Domains(plan.source_of(column), None, **plan.uses(column))
         self.splits = domains.tested(self.config)
+        self._stamp = domains.stamp(self.config)
         self.split = self.splits[self.split_name]
         self.protocol = self.splits.protocol(self.config, self.split_name)
         self.split.check_protocol(self.protocol)
@@ -40,17 +44,17 @@ class Episodes:
 
     @cached_property
     def hash(self) -> str:
-        return fingerprint(self.listed)
+        """With a folder's content, since another may have the same names."""
+        return fingerprint([self.listed, self._stamp] if self._stamp else self.listed)
 
     @property
     def about(self) -> dict[str, Any]:
-        config = self.config
+        config, protocol = self.config, self.protocol
+        fixed = protocol.least == replace(protocol, sampler=None)
         return {
             "dataset": config.dataset_label,
             "split": self.split_name,
-            "ways": self.protocol.ways,
-            "shots": config.shots,
-            "queries": config.queries,
+            **{key: getattr(protocol, key) if fixed else None for key in _SHAPE},
             "sampler": config.sampler_label,
             "episode_seed": config.episode_seed,
             "count": config.episodes,
@@ -86,9 +90,13 @@ def external_results(plan: Plan) -> dict[tuple[str, Column], list[Result]]:
     columns = [Episodes(plan, column) for column in plan.columns] if entries else []
     found: dict[tuple[str, Column], list[Result]] = {}
     for entry in entries:
-        for path in dict.fromkeys(map(Path, entry.predictions)):
+        counted = []
+        for path in map(Path, entry.predictions):
             with located(f"the predictions of {entry.name!r}"):
                 content = read_predictions(path)
+                if content in counted:  # A copy is no further seed.
+                    continue
+                counted.append(content)
                 with located(str(path)):
                     episodes = _matching(content, columns)
                     earlier = found.setdefault((entry.name, episodes.column), [])
@@ -106,7 +114,7 @@ def _matching(content: Mapping[str, Any], columns: Sequence[Episodes]) -> Episod
         return [f"{k}={content[k]} and not {v}" for k, v in told.items() if content[k] != v]
 
     nearest = min(columns, key=lambda episodes: len(differences(episodes)))
-    reason = ", ".join(differences(nearest)) or "other items or labels"
+    reason = ", ".join(differences(nearest)) or "other items, labels or pixels"
     raise SdktError(
         f"its hash {str(content['hash'])[:12]} is that of no column's episodes: beside "
         f"{nearest.column.title} it has {reason}; predict for what sdkt episodes export writes for "

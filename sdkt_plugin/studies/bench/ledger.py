@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.folders import in_numbered_order, numbered
@@ -11,6 +12,7 @@ from sdkt_plugin.base.progress import notice
 from sdkt_plugin.config.identity import identity_of_test, identity_of_training
 from sdkt_plugin.config.run_config import RunConfig
 from sdkt_plugin.engine.assembly import build_dataset
+from sdkt_plugin.engine.domains import Domains
 from sdkt_plugin.engine.origin import Origin
 from sdkt_plugin.records.result import Result
 from sdkt_plugin.records.run_folder import RunFolder, folder_names
@@ -46,6 +48,7 @@ class Ledger:
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out.absolute()
         self._stamps: dict[str, str | None] = {}
+        self._whole: dict[Any, bool] = {}
         self._digest_of = cache(lambda run_dir: {"origin": Origin.open(run_dir).digest()})
         by_training: dict[str, list[Test]] = {}
         for test in sorted(plan.tests, key=lambda test: plan.spec.seeds.index(test.training.seed)):
@@ -65,15 +68,23 @@ class Ledger:
         for result in stored:
             by_test.setdefault(identity_of_test(RunConfig(**result.config)), []).append(result)
         for test in work.tests:
-            divided = self.plan.uses(test.column)["validating"]
             for result in by_test.get(identity_of_test(test.config), ()):
-                fresh = result.data_stamp == self._stamp(test.config)
-                if (
-                    fresh
-                    and result.split == self.plan.spec.split
-                    and not (divided and result.all_classes)
+                asked = self.plan.spec.split, self._stamp(test.config)
+                if (result.split, result.data_stamp) == asked and self._has_its_classes(
+                    result, test
                 ):
                     work.results.setdefault(test, result)
+
+    def _has_its_classes(self, result: Result, test: Test) -> bool:
+        """Another bench may have needed a folder's validation classes, and tested fewer."""
+        if result.data_stamp is None:
+            return True
+        key = test.column, test.training.dataset_label, bool(test.training.total_steps)
+        if key not in self._whole:
+            inherited = (result.origin or {}).get("trained_on")
+            domains = Domains(test.training, None, {}, inherited, **self.plan.uses(test.column))
+            self._whole[key] = domains.tested(test.config).whole
+        return result.all_classes == self._whole[key]
 
     def _find(self, tests: list[Test]) -> Work:
         """Of the runs with this training, the one that leaves least to do; or else a new folder."""
@@ -104,6 +115,6 @@ class Ledger:
         return False
 
     def _stamp(self, config: RunConfig) -> str | None:
-        if config.dataset not in self._stamps:
-            self._stamps[config.dataset] = build_dataset(config).stamp()
-        return self._stamps[config.dataset]
+        if config.dataset_label not in self._stamps:
+            self._stamps[config.dataset_label] = build_dataset(config).stamp()
+        return self._stamps[config.dataset_label]

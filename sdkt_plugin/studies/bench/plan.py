@@ -31,16 +31,8 @@ from sdkt_plugin.engine.assembly import build_protocol
 
 MAX_TESTS = 100_000
 
-_PINNED: tuple[str, ...] = (
-    "dataset",
-    "data_root",
-    "skip_unreadable",
-    "ways",
-    "shots",
-    "queries",
-    "episodes",
-)
-_PINNED += ("episode_sampler", "episode_seed")
+_PINNED: tuple[str, ...] = ("dataset", "data_root", "skip_unreadable", "framing", "ways", "shots")
+_PINNED += ("queries", "episodes", "episode_sampler", "episode_seed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,16 +197,20 @@ def _titled(columns: Sequence[Column]) -> list[Column]:
         label = column.config.dataset_label
         data = Path(label).name if short[Path(label).name] == 1 else label
         titled.append(replace(column, data=data, task=_task(column.config)))
-    for key in ("queries", "episodes"):
+    for key in ("queries", "episodes", "episode_seed", "framing"):
         titles = Counter(column.title for column in titled)
         alike = {(c.title, getattr(c.config, key)) for c in titled}
         titled = [
-            replace(c, task=f"{c.task}, {getattr(c.config, key)} {key}")
+            replace(c, task=f"{c.task}, {_told(key, getattr(c.config, key))}")
             if titles[c.title] > 1 and sum(title == c.title for title, _ in alike) > 1
             else c
             for c in titled
         ]
     return list({column.title: column for column in titled}.values())
+
+
+def _told(key: str, value: Any) -> str:
+    return f"{value} {key}" if key in ("queries", "episodes") else f"{key}={value}"
 
 
 def _task(config: RunConfig) -> str:

@@ -3,7 +3,10 @@ import unicodedata
 import pytest
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning
-from sdkt_plugin.data.own.labelled import LabelledImage, decode_labelled, read_labelled
+from sdkt_plugin.data.images import Rendering
+from sdkt_plugin.data.own.copies import Sightings
+from sdkt_plugin.data.own.entry import LabelledImage
+from sdkt_plugin.data.own.labelled import read_labelled
 
 pytestmark = pytest.mark.filterwarnings("error::sdkt_plugin.base.errors.SdktWarning")
 
@@ -14,6 +17,10 @@ CSV = 'path,label,group\ncat/a b.png,cat,p1\n"Käfer/x/1,2.png",Käfer,p2\nKäfe
 def folder(make, tmp_path):
     names = ["cat/a b.png", "Käfer/x/1,2.png", "Käfer/é.png"]
     return make.folder(tmp_path, {name: make.png(seed) for seed, name in enumerate(names)})
+
+
+def decode_labelled(images):
+    return Sightings().decode(images, Rendering(), 12, lambda picture: picture)
 
 
 def read_csv(folder, content):
@@ -47,7 +54,8 @@ def test_an_image_outside_every_class_is_reported(make, folder):
     [
         (["1.png"], "no labelled images"),
         (["photos/cat/1.png", "photos/dog/1.png"], "only the class 'photos'"),
-        (["train/cat/1.png", "test/dog/1.png"], "splits, not classes"),
+        (["train/cat/1.png", "test/dog/1.png"], "the training part of .* only the class 'cat'"),
+        (["test/cat/1.png", "test/dog/1.png"], "has no training part"),
     ],
 )
 def test_a_folder_at_the_wrong_depth_is_explained(make, tmp_path, names, message):
@@ -88,16 +96,16 @@ def test_a_csv_reads_the_same_however_it_was_saved(folder, content):
 
 
 def test_labels_stay_text_and_absolute_paths_stay_as_they_are(folder):
-    images = read_csv(folder, f"label,path\n007,{folder}/cat/a b.png\nNA,2.png\n猫,3.png\n")
-    assert [image.label for image in images] == ["007", "NA", "猫"]
+    images = read_csv(folder, f"label,path\n007,{folder}/cat/a b.png\nNone,2.png\n猫,3.png\n")
+    assert [image.label for image in images] == ["007", "None", "猫"]
     assert images[0].path == folder / "cat/a b.png"
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a.png,cat\nb.png,dog\n", "no header with the columns path and label"),
-        ("path,label\na.png,cat\n\nb.png,\n", "line 4, has no label"),
+        ("a,cat\nb,dog\n", "no column of image files"),
+        ("path,label\na.png,cat\n\n,dog\n", "line 4, has no path"),
         ("path,label\na,b.png,cat\n", "line 2, has more cells than the header"),
         ("path,label\n", "no labelled images"),
         (b"PK\x03\x04\x14\x00\x81\x8d\xd8\xd8\x00", "save it as CSV"),

@@ -97,7 +97,7 @@ def test_the_real_miniimagenet_test_split_needs_no_other(real_data, root):
     shutil.rmtree(root)  # 250 MB
 
 
-@pytest.mark.parametrize("layout", ["folders", "one zip", "a zip a split", "ren", "gidaris"])
+@pytest.mark.parametrize("layout", ["folders", "one zip", "a zip a split", "csv", "ren", "gidaris"])
 def test_miniimagenet_is_the_same_from_every_layout(
     make, tmp_path, root, tiny_classes, tiny_pickles, layout
 ):
@@ -118,6 +118,18 @@ def test_miniimagenet_is_the_same_from_every_layout(
     everything = files("train", "Train/") | files("val", "validation/") | files("test", "test/")
     if layout == "folders":
         make.folder(source, everything | files("test", "train_test/"))
+    elif layout == "csv":
+        flat = {"".join(name.split("/")[1:]): content for name, content in everything.items()}
+        lists = {
+            f"{split}.csv": "filename,label\n"
+            + "".join(f"{name}{n}.PNG,{name}\n" for name in classes for n in range(3))
+            for split, classes in tiny_classes.items()
+        }
+        make.folder(source, {name: text.encode() for name, text in lists.items()})
+        make.folder(source / "images", dict([*flat.items()][1:]))
+        with pytest.raises(SdktError, match="list 1 image that the sources lack"):
+            MiniImageNet.prepare(root, [source])
+        make.folder(source / "images", flat)
     elif layout == "one zip":
         make.archive(source / "mini.zip", everything)
     elif layout == "a zip a split":

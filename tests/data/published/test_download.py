@@ -19,6 +19,7 @@ def test_a_file_is_fetched_once(site, download, tmp_path):
     assert download.fetch(tmp_path).read_bytes() == CONTENT
     assert download.fetch(tmp_path) == tmp_path / "data.tgz"
     assert site.ranges_asked == [None]
+    assert site.agent.startswith("sdkt-plugin/")
 
 
 def test_a_dropped_connection_is_resumed_where_it_broke(site, download, tmp_path):

@@ -1,0 +1,27 @@
+"""From image files, whatever their format, depth and size, to the 8-bit squares of an encoder."""
+
+from sdkt_plugin.data.images.decoding import MAX_PIXELS
+from sdkt_plugin.data.images.levels import PixelOptions, choose_rendering
+from sdkt_plugin.data.images.reading import (
+    UnreadableImagesError,
+    find_images,
+    has_image_suffix,
+    read_image,
+    read_images,
+)
+from sdkt_plugin.data.images.rendering import Rendering, as_tensor, crop_square, to_square
+
+__all__ = [
+    "MAX_PIXELS",
+    "PixelOptions",
+    "Rendering",
+    "UnreadableImagesError",
+    "as_tensor",
+    "choose_rendering",
+    "crop_square",
+    "find_images",
+    "has_image_suffix",
+    "read_image",
+    "read_images",
+    "to_square",
+]

@@ -1,0 +1,168 @@
+"""Which images must stay on one side of a test: those of one group, and copies of one picture."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from sdkt_plugin.base.errors import some, warn
+from sdkt_plugin.data.images import Rendering, read_images
+from sdkt_plugin.data.own.entry import LabelledImage
+
+_SKETCH_SIDE = 16
+# Near-copies are this close, as a share of how far apart the images of their class usually are.
+_NEAR_IN_PIXELS = 0.25
+_NEAR_IN_FEATURES = 0.33
+_USUAL = 0.75
+_FEWEST_TO_JUDGE_BY = 8
+_MOST_TO_JUDGE_BY = 500
+# In fewer, as a meta-trained encoder leaves a class, unrelated images come close by chance.
+_FEWEST_DIMENSIONS = 7
+_ROWS = 512
+
+_Pairs = list[tuple[int, int]]
+
+
+@dataclass
+class Sightings:
+    """Decodes labelled images, and remembers enough of each to tell copies afterwards."""
+
+    images: list[LabelledImage] = field(default_factory=list)
+    _digests: list[bytes] = field(default_factory=list)
+    _sketches: list[np.ndarray] = field(default_factory=list)
+
+    def decode(
+        self,
+        listed: Sequence[LabelledImage],
+        rendering: Rendering,
+        side: int,
+        reduce: Callable[[Image.Image], Any],
+        skip_unreadable: bool = False,
+    ) -> Iterator[tuple[LabelledImage, Any]]:
+        """`read_images`, with a warning at the end if one picture has two labels."""
+
+        def look(picture: Image.Image) -> tuple[Any, bytes, np.ndarray]:
+            digest = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
+            sketch = picture.convert("L").resize((_SKETCH_SIDE,) * 2, Image.Resampling.BILINEAR)
+            return reduce(picture), digest, np.asarray(sketch)
+
+        by_path = defaultdict(list)
+        for image in listed:
+            by_path[image.path].append(image)
+        found = read_images(by_path, rendering, side, look, skip_unreadable=skip_unreadable)
+        for path, (reduced, digest, sketch) in found:
+            for image in by_path[path]:
+                self.images.append(image)
+                self._digests.append(digest)
+                self._sketches.append(sketch)
+                yield image, reduced
+        self._warn_of_conflicts()
+
+    def groups(self, features: Tensor | None = None) -> tuple[list[int], int]:
+        """A group's number for each image, and how many are copies of an earlier one.
+
+        Args:
+            features: an encoder's, which also show copies that were cropped or shifted.
+        """
+        if not (count := len(self.images)):
+            return [], 0
+        sketches = torch.from_numpy(np.stack(self._sketches)).float()
+        sketches -= sketches.mean((1, 2), keepdim=True)
+        turned = [each.rot90(n, (1, 2)) for each in (sketches, sketches.mT) for n in range(4)]
+        classes = _members([image.label for image in self.images])
+        near = _near(turned, classes, _NEAR_IN_PIXELS)
+        if features is not None:
+            varied = [
+                members
+                for members in classes
+                if _dimensions(features[members]) >= _FEWEST_DIMENSIONS
+            ]
+            near += _near([features - features.mean(0)], varied, _NEAR_IN_FEATURES)
+        copies = _chained(self._digests) + _around_originals(near, self._digests)
+        given = _chained([image.group for image in self.images])
+        groups, pictures = (_components(pairs, count) for pairs in (copies + given, copies))
+        if len(set(groups)) < len(set(_components(given, count))):
+            one, other = (self.images[position].path for position in copies[0])
+            warn(
+                f"copies or near-copies of another image: {count - len(set(pictures))} of {count}, "
+                f"such as {other} of {one}; none is tested against its own copy"
+            )
+        return groups, count - len(set(pictures))
+
+    def _warn_of_conflicts(self) -> None:
+        conflicts = [
+            " = ".join(f"{path} ({label})" for label, path in list(paths.items())[:2])
+            for same in _members(self._digests)
+            if len(paths := {self.images[n].label: self.images[n].path for n in same}) > 1
+        ]
+        if conflicts:
+            warn(f"the same picture has different labels: {some(conflicts)}")
+
+
+def _near(views: Sequence[Tensor], classes: list[list[int]], share: float) -> _Pairs:
+    """Pairs within a class whose first view is close to any of the other's.
+
+    The measure is relative, since the images of a fixed camera are all alike and yet no copies.
+    """
+    units = [normalize(view.flatten(1).float(), dim=1) for view in views]
+    pairs: _Pairs = []
+    for members in map(torch.tensor, classes):
+        peers = members if len(members) >= _FEWEST_TO_JUDGE_BY else torch.arange(len(units[0]))
+        peers = peers[:: max(len(peers) // _MOST_TO_JUDGE_BY, 1)]
+        usual = torch.cdist(units[0][members], units[0][peers]).quantile(_USUAL, dim=1)
+        own = [unit[members] for unit in units]
+        for rows in torch.arange(len(members)).split(_ROWS):
+            apart = torch.stack([torch.cdist(own[0][rows], view) for view in own]).amin(0)
+            close = apart < share * torch.minimum(usual[rows, None], usual)
+            first, second = (close & (rows[:, None] < torch.arange(len(members)))).nonzero().T
+            pairs += zip(members[rows[first]].tolist(), members[second].tolist(), strict=True)
+    return pairs
+
+
+def _dimensions(features: Tensor) -> float:
+    """In about how many directions they vary: the participation ratio."""
+    sample = features[:: max(len(features) // _MOST_TO_JUDGE_BY, 1)].double()
+    gram = (sample - sample.mean(0)) @ (sample - sample.mean(0)).T
+    return float(gram.trace() ** 2 / gram.square().sum())
+
+
+def _around_originals(pairs: _Pairs, digests: Sequence[bytes]) -> _Pairs:
+    """Those with most neighbours take them. A chain of likenesses would join a whole class."""
+    neighbours = defaultdict(set)
+    for one, other in pairs:
+        neighbours[one].add(other)
+        neighbours[other].add(one)
+    taken: set[int] = set()
+    found = []
+    for original in sorted(neighbours, key=lambda n: (-len(neighbours[n]), digests[n])):
+        if original not in taken:
+            found += [(original, copy) for copy in sorted(neighbours[original] - taken)]
+            taken |= {original, *neighbours[original]}
+    return found
+
+
+def _members(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The positions of each key but None."""
+    found = defaultdict(list)
+    for position, key in enumerate(keys):
+        found[key].append(position)
+    return [positions for key, positions in found.items() if key is not None]
+
+
+def _chained(keys: Sequence[Hashable]) -> _Pairs:
+    return [(first, other) for first, *others in _members(keys) for other in others]
+
+
+def _components(pairs: _Pairs, count: int) -> list[int]:
+    ends = np.array(pairs, dtype=int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(pairs)), tuple(ends)), shape=(count, count))
+    return connected_components(graph, directed=False)[1].tolist()

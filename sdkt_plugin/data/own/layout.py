@@ -1,0 +1,139 @@
+"""What the names in a folder say: splits, classes, masks, and tables of labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from sdkt_plugin.api.dataset import SplitName
+from sdkt_plugin.base.errors import counted, some, warn
+from sdkt_plugin.data.files import list_folder, parse_split
+from sdkt_plugin.data.images import find_images, has_image_suffix
+from sdkt_plugin.data.own.entry import LabelledImage, composed, labels_of
+
+_MASK = r"(masks?|seg|segmentations?|gt|ground[ _-]?truth|labels?|annotations?)"
+_MASK_FILE = re.compile(rf"(?P<image>.+?)[ _.-]{_MASK}([ _-]?\d+)?|{_MASK}[ _-](?P<rest>.+)", re.I)
+_MASK_FOLDER = re.compile(rf"(.*[ _-])?{_MASK}", re.I)
+_IMAGE_FOLDER = re.compile(r"images?|imgs?|data", re.I)
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in list_folder(folder) if entry.is_dir()]
+
+
+def split_folders(folder: Path) -> dict[Path, SplitName]:
+    """The subfolders that are splits. Their names differ in nothing else: `seg_train`, `seg_test`.
+
+    So `bullet_train` beside `test_tube` are classes, as is one `train` among other vehicles.
+    """
+    inside = subfolders(folder)
+    by_rest: dict[str, dict[Path, SplitName]] = {}
+    for each in inside:
+        if parsed := parse_split(each.name):
+            by_rest.setdefault(parsed[1], {})[each] = parsed[0]
+    if len(inside) == 1 and "" in by_rest and subfolders(inside[0]):
+        return by_rest[""]
+    divided = [parts for parts in by_rest.values() if len(set(parts.values())) > 1]
+    return {path: split for parts in divided for path, split in parts.items()}
+
+
+def unwrapped(part: Path) -> Path:
+    """Unpacking an archive often leaves `train/train/CLASS` or `train/images/CLASS`."""
+    while len(inside := list_folder(part)) == 1 and inside[0].is_dir():
+        if not (parse_split(inside[0].name) or _IMAGE_FOLDER.fullmatch(inside[0].name)):
+            break
+        part = inside[0]
+    return part
+
+
+def with_splits_of_paths(images: Sequence[LabelledImage], root: Path) -> list[LabelledImage]:
+    """Mark those whose way leads through a split's folder, as in `CLASS/train` and `CLASS/test`."""
+    splits_in = cache(split_folders)
+
+    @cache
+    def split_of(folder: Path) -> SplitName | None:
+        if folder == root or not folder.is_relative_to(root):
+            return None
+        named = parse_split(folder.name) and folder.is_dir()
+        return split_of(folder.parent) or (splits_in(folder.parent).get(folder) if named else None)
+
+    marked = [replace(each, split=each.split or split_of(each.path.parent)) for each in images]
+    return marked if any(each.split == "train" for each in marked) else list(images)
+
+
+def read_class_folders(folder: Path) -> list[LabelledImage]:
+    """The images at any depth in each subfolder, labelled with its name. Warns of what is left."""
+    images, empty, loose = [], [], []
+    for entry in list_folder(folder):
+        if entry.is_dir():
+            paths = list(find_images(entry))
+            images += [LabelledImage(path, composed(entry.name)) for path in paths]
+            if not paths:
+                empty.append(entry.name)
+        elif has_image_suffix(entry):
+            loose.append(entry.name)
+        elif not entry.exists():  # A broken link, perhaps to a class on a disk that is not there.
+            empty.append(entry.name)
+    if empty and len(labels_of(images)) > 1:
+        warn(f"left out the classes of {folder} that hold no image: {some(empty)}")
+    if loose and len(labels_of(images)) > 1:
+        warn(f"left out the images in {folder} that are in no class's folder: {some(loose)}")
+    if masks := masks_among([image.path for image in images]):
+        warn(
+            f"left out {counted(len(masks), 'mask')} of other images, such as {min(masks)}; to fit "
+            "on masks, list them in a table"
+        )
+    return [image for image in images if image.path not in masks]
+
+
+def masks_among(paths: Sequence[Path]) -> set[Path]:
+    """`X_mask.png` beside `X.png`, and `masks/X.png` beside `images/X.png`."""
+    beside = {(path.parent, path.stem) for path in paths}
+    apart = {(p.parent.parent, p.stem) for p in paths if _IMAGE_FOLDER.fullmatch(p.parent.name)}
+
+    def is_mask(path: Path) -> bool:
+        named = _MASK_FILE.fullmatch(path.stem)
+        stem = (named["image"] or named["rest"]) if named else path.stem
+        if named and (path.parent, stem) in beside:
+            return True
+        return is_mask_folder(path.parent) and (path.parent.parent, stem) in apart
+
+    return set(filter(is_mask, paths))
+
+
+def is_mask_folder(folder: Path) -> bool:
+    return bool(_MASK_FOLDER.fullmatch(folder.name))
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """The files that may hold labels."""
+    return [
+        path
+        for path in list_folder(folder)
+        if path.suffix.lower() in _TABLES
+        or (path.suffix == ".txt" and (split_in(path) or path.stem == "labels"))
+        if path.is_file() and "submission" not in path.name.lower()
+    ]
+
+
+def split_in(path: Path) -> SplitName | None:
+    parsed = parse_split(path.name)
+    return parsed[0] if parsed else None
+
+
+def is_metadata(table: Path) -> bool:
+    """Hugging Face's name, or Roboflow's, for the table that belongs to a folder."""
+    return table.stem in ("metadata", "_classes")
+
+
+def label_tables(folder: Path) -> dict[Path, SplitName | None]:
+    """The table of a folder, or one for each split; none if several might be it."""
+    tables = tables_in(folder)
+    if own := list(filter(is_metadata, tables)):
+        return {own[0]: None}
+    splits = [split_in(table) for table in tables]
+    if splits.count("train") == 1:
+        return {t: s for t, s in zip(tables, splits, strict=True) if s and splits.count(s) == 1}
+    return {tables[splits.index(None)]: None} if splits.count(None) == 1 else {}
