@@ -58,20 +58,17 @@ def test_scores_and_temperature_come_from_held_out_images(fit, digit_pictures):
     assert np.mean([v.probability for v in verdicts]) < 0.8
 
 
-def test_a_group_column_keeps_like_images_from_vouching_for_each_other(fit):
-    rows, random = [], np.random.default_rng(0)
-    for number in range(30):
-        look = random.uniform(70, 185, (4, 4)).repeat(4, 0).repeat(4, 1)
-        for shot in range(4):  # Too noisy to pass for copies.
-            pixels = (look + random.normal(0, 18, look.shape)).clip(0, 255).astype(np.uint8)
-            Image.fromarray(pixels).save(f"{number}-{shot}.png")
-            rows.append([f"{number}-{shot}.png", "ab"[number % 2], f"patient {number}"])
-    accuracies = []
-    for columns in (2, 3):
-        table = [["path", "label", "group"], *rows]
-        Path("labels.csv").write_text("\n".join(",".join(row[:columns]) for row in table))
-        accuracies.append(fit("labels.csv", "--overwrite", "--json").json["gp"]["accuracy"])
-    assert accuracies[0] > accuracies[1] + 0.15
+def test_a_group_column_keeps_its_images_in_one_fold(fit, labelled, monkeypatch):
+    paths, made = sorted(labelled.rglob("*.png")), []
+    rows = [f"{path},{path.parent.name},patient {n // 3}" for n, path in enumerate(paths)]
+    Path("labels.csv").write_text("\n".join(["path,label,patient", *rows]))
+    monkeypatch.setattr(
+        "sdkt_plugin.classifier.fit.make_folds", lambda *a: made.append(make_folds(*a)) or made[-1]
+    )
+    assert fit("labels.csv", "--json").json["groups"] == 30
+    fit("labels.csv", "--overwrite", "--group-column", "none")
+    grouped, free = ({*torch.stack(folds).view(-1, 3).sum(1).tolist()} for folds in made)
+    assert grouped == {0, 3} < free
 
 
 def test_a_rare_class_is_still_recognised(fit, write_digits, new_images):

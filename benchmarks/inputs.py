@@ -1,0 +1,107 @@
+"""What reading a user's files finds and costs. Each FOLDER holds class folders.
+
+python benchmarks/inputs.py copies FOLDER...     # altered copies that stay with their original
+python benchmarks/inputs.py framing FOLDER...    # accuracy from the whole image and its centre
+python benchmarks/inputs.py decoding FOLDER      # the time for a camera's JPEG
+"""
+
+import sys
+import time
+import warnings
+from collections import defaultdict
+from functools import partial
+from io import BytesIO
+from itertools import cycle, product
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+from solver_measures import print_table
+
+from sdkt_plugin.classifier import fit_images
+from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
+from sdkt_plugin.data.images import Rendering, read_image, read_images
+from sdkt_plugin.data.own.copies import Sightings
+from sdkt_plugin.data.own.entry import LabelledImage
+from sdkt_plugin.data.own.labelled import read_labelled
+
+CLASSES, EACH, COPIED, IMAGE_SIZE = 5, 40, 3, 112
+
+
+def compressed(picture: Image.Image) -> Image.Image:
+    picture.save(file := BytesIO(), "JPEG", quality=60)
+    return Image.open(file)
+
+
+CHANGES = {
+    "JPEG at 60": compressed,
+    "three quarters the size": lambda p: p.resize((p.width * 3 // 4, p.height * 3 // 4)),
+    "15% darker": lambda p: ImageEnhance.Brightness(p).enhance(0.85),
+    "mirrored": ImageOps.mirror,
+    "3% cut off each side": lambda p: ImageOps.crop(p, round(0.03 * min(p.size))),
+    "10% cut off each side": lambda p: ImageOps.crop(p, round(0.1 * min(p.size))),
+}
+
+
+def copies_in(folder: Path, encoder: ImageEncoder, scratch: Path) -> dict[str, float]:
+    by_class = defaultdict(list)
+    for image in read_labelled(folder):
+        by_class[image.label].append(image)
+    classes = [images[:EACH] for images in list(by_class.values())[:CLASSES]]
+    listed, pairs = [image for images in classes for image in images], defaultdict(list)
+    originals = len(listed)
+    for number, (name, change) in enumerate(CHANGES.items()):
+        for image in (i for images in classes for i in images[number * COPIED :][:COPIED]):
+            change(read_image(image.path)).save(path := scratch / f"{len(listed)}.png")
+            pairs[name].append((listed.index(image), len(listed)))
+            listed.append(LabelledImage(path, image.label))
+    seen = Sightings()
+    squares = seen.decode(listed, encoder.rendering, encoder.side, encoder.square)
+    groups, _ = seen.groups(torch.cat([features for _, features in encoder.embed(squares)]))
+    found = {name: fmean(groups[a] == groups[b] for a, b in own) for name, own in pairs.items()}
+    return found | {"originals that are joined": 1 - len(set(groups[:originals])) / originals}
+
+
+def copies(folders: list[Path], scratch: Path) -> None:
+    encoder = ImageEncoder.open(f"{DEFAULT_ENCODER}+patches", IMAGE_SIZE)
+    encoder.rendering = Rendering(whole=True)
+    shares = {folder.name: copies_in(folder, encoder, scratch) for folder in folders}
+    kinds = next(iter(shares.values()))
+    rows = [[kind, *(f"{own[kind]:.0%}" for own in shares.values())] for kind in kinds]
+    print_table("Kept with the original", ["", *shares], rows)
+
+
+def framing(folders: list[Path], scratch: Path) -> None:
+    def accuracy(folder: Path, kind: str) -> str:
+        fitted = fit_images(folder, settings={"framing": kind, "image_size": IMAGE_SIZE})
+        return f"{100 * fitted.sparse.accuracy:.1f}"
+
+    rows = [[kind, *(accuracy(folder, kind) for folder in folders)] for kind in ("whole", "centre")]
+    print_table("Cross-validated accuracy, %", ["", *(f.name for f in folders)], rows)
+
+
+def decoding(folders: list[Path], scratch: Path) -> None:
+    """Of 24 megapixels, tiled from real images so that it compresses as a photograph does."""
+    photograph, tiles = Image.new("RGB", (6000, 4000)), cycle(read_labelled(folders[0]))
+    for place in product(range(0, 6000, 250), range(0, 4000, 250)):
+        photograph.paste(read_image(next(tiles).path).resize((250, 250)), place)
+    photograph.save(path := scratch / "large.jpg", quality=92)
+    rows = []
+    for reducing in (False, True):
+        rendering = Rendering(whole=True, reducing=reducing)
+        for count in (1, 16):
+            started = time.perf_counter()
+            list(read_images([path] * count, rendering, 224, partial(rendering.square, side=224)))
+            rows.append(
+                [str(reducing), str(count), f"{(time.perf_counter() - started) / count:.3f}"]
+            )
+    print_table("Seconds an image", ["reduced", "images", "seconds"], rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    measure = {each.__name__: each for each in (copies, framing, decoding)}[sys.argv[1]]
+    with TemporaryDirectory() as place:
+        measure(list(map(Path, sys.argv[2:])), Path(place))
