@@ -91,6 +91,7 @@ def decoding(folders: list[Path], scratch: Path) -> None:
     rows = []
     for reducing in (False, True):
         rendering = Rendering(whole=True, reducing=reducing)
+        read_image(path)  # The first call imports Pillow's plugins.
         for count in (1, 16):
             started = time.perf_counter()
             list(read_images([path] * count, rendering, 224, partial(rendering.square, side=224)))

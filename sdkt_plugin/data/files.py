@@ -35,6 +35,7 @@ def parse_split(name: str) -> tuple[SplitName, str] | None:
         }
         found |= own
         rest += [] if own or re.fullmatch(_FILLER, word) else [word]
+    found -= {"val"} if "train" in found else set()  # train_val is trained on.
     return (found.pop(), " ".join(rest)) if len(found) == 1 else None
 
 

@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 
 from sdkt_plugin.classifier import fit as training
 from sdkt_plugin.classifier import load_classifier
+from sdkt_plugin.fitting.folds import make_folds
 
 
 def test_it_prints_the_scores_beside_the_full_gps_and_names_the_kept_images(fit, labelled, fitted):

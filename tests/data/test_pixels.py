@@ -177,3 +177,26 @@ def test_many_unreadable_files_give_a_count_and_each_kind_of_fault(tmp_path):
     with pytest.raises(SdktError, match=r"^501 unreadable.*z\.png.* and 497 more") as error:
         list(read_images([*(tmp_path / f"{n}.png" for n in range(500)), tmp_path / "z.png"]))
     assert len(str(error.value).replace(str(tmp_path), "")) < 400
+
+
+def test_infrared_is_not_taken_for_transparency(seen, tmp_path):
+    values = np.dstack([COLOUR, GREY // 2]).astype(np.uint16) * 257
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", extrasamples=["unassalpha"])
+    np.testing.assert_array_equal(seen()[0], COLOUR)
+    assert "only red, green and blue" in seen.said
+    np.testing.assert_array_equal(seen(bands=(4, 2, 1))[0], values[..., [3, 1, 0]] // 257)
+
+
+@pytest.mark.parametrize("filler", [-9999, -5000])
+def test_what_marks_missing_data_does_not_decide_the_range(seen, tmp_path, filler):
+    values, tags = GREY.astype(np.float32), [(42113, "s", 0, "-5000")]
+    values[1:5] = filler
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=tags)
+    np.testing.assert_array_equal(seen()[0, 5:], rgb(GREY)[5:])
+
+
+def test_an_unused_alpha_channel_or_a_rare_codec_hides_nothing(seen, tmp_path):
+    Image.fromarray(np.dstack([COLOUR, 0 * GREY])).save(tmp_path / "a.png")
+    Image.fromarray(COLOUR).save(tmp_path / "b.jp2")
+    tifffile.imwrite(tmp_path / "c.tif", COLOUR, compression="jpeg2000", photometric="rgb")
+    np.testing.assert_allclose(seen(), [COLOUR] * 3, atol=3)

@@ -9,14 +9,15 @@ from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import COMPRESSION_INFO
 
 MAX_PIXELS = 120_000_000
 
 # Named, because Pillow would otherwise hand PostScript to an outside program.
-_OF_PILLOW = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_OF_PILLOW = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = range(4)
 _ALPHA = (1, 2)
 _FIRST_PAGE = "only the first page or frame is read"
 
@@ -118,31 +119,49 @@ def _tiff(file: IO[bytes], bands: Sequence[int]) -> Decoded:
         first = everything[0]
         pages = [first, *(p for p in everything[1:] if not (p.is_reduced or p.is_mask))]
         _check_size(first.imagewidth, first.imagelength * max(first.samplesperpixel // 4, 1))
-        has_alpha = bool(first.extrasamples) and first.extrasamples[-1] in _ALPHA
-        count, kind = first.samplesperpixel - has_alpha, first.photometric
-        stacked = bool(bands) and count == 1 < len(pages)
-        remarks = [f"{_FIRST_PAGE}; --set bands=[N] picks a TIFF's page"] * (len(pages) > 1)
-        plain = first.dtype in (np.uint8, bool) and count == (3 if kind == _RGB else 1)
-        if kind > _RGB or (plain and not (stacked or (bands and count > 1))):
-            file.seek(0)
-            decoded = _pillow(file)
-        elif stacked:
+        count, kind = first.samplesperpixel, first.photometric
+        has_alpha = bool(first.extrasamples) and first.extrasamples[-1] in _ALPHA and not bands
+        if bands and count == 1 < len(pages):
             chosen = [pages[number] for number in _chosen(bands, len(pages), "pages")]
             for page in chosen:
                 _check_size(page.imagewidth, page.imagelength)
             return Decoded(np.dstack([_bands_of(page)[..., 0] for page in chosen]))
+        shallow = first.dtype in (np.uint8, bool) and first.compression in COMPRESSION_INFO
+        plain = count - has_alpha == (3 if kind == _RGB else 1) and not (bands and count > 1)
+        if kind > _PALETTE or (shallow and plain):
+            file.seek(0)
+            decoded = _pillow(file)
         else:
-            decoded = _with_alpha(_bands_of(first), has_alpha)
-            values: Any = decoded.pixels
-            if count > 1 and (bands or (count != 3 and kind != _RGB)):
-                decoded.pixels = values[..., _chosen(bands, count, "bands")]
-            elif count > 3:
-                decoded.pixels = values[..., :3]
-                remarks.append("only red, green and blue are read; --set bands=[...] picks others")
-            decoded.inverted = kind == _WHITE_IS_ZERO
-            decoded.orientation = int(first.tags.valueof("Orientation", 1))
+            decoded = _of_bands(first, bands, has_alpha)
+    remarks = [f"{_FIRST_PAGE}; --set bands=[N] picks a TIFF's page"] * (len(pages) > 1)
     decoded.remarks += remarks
     return decoded
+
+
+def _of_bands(page: Any, bands: Sequence[int], has_alpha: bool) -> Decoded:
+    values: Any = _bands_of(page)
+    # Writers call any fourth band alpha, infrared too. A true one is opaque somewhere.
+    decoded = _with_alpha(values, has_alpha and values[..., -1].max() == _opaque(values))
+    values = decoded.pixels
+    if (count := values.shape[2]) > 1 and (bands or (count != 3 and page.photometric != _RGB)):
+        values = values[..., _chosen(bands, count, "bands")]
+    elif count > 3:
+        values = values[..., :3]
+        decoded.remarks.append("only red, green and blue are read; --set bands=[...] picks others")
+    decoded.pixels = _without(values, page.nodata) if "GDAL_NODATA" in page.tags else values
+    decoded.inverted = page.photometric == _WHITE_IS_ZERO
+    decoded.orientation = int(page.tags.valueof("Orientation", 1))
+    return decoded
+
+
+def _without(values: np.ndarray, filler: Any) -> np.ndarray:
+    """With the least real value where a file marks that it has none."""
+    real = values != filler
+    return np.where(real, values, np.nanmin(values[real])) if real.any() else values
+
+
+def _opaque(values: np.ndarray) -> int:
+    return 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
 
 
 def _bands_of(page: Any) -> np.ndarray:
@@ -161,8 +180,7 @@ def _chosen(bands: Sequence[int], count: int, parts: str) -> list[int]:
 def _with_alpha(values: np.ndarray, has_alpha: bool) -> Decoded:
     if not has_alpha:
         return Decoded(values)
-    opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
-    return Decoded(values[..., :-1], opacity=(values[..., -1] / opaque).clip(0, 1))
+    return Decoded(values[..., :-1], opacity=(values[..., -1] / _opaque(values)).clip(0, 1))
 
 
 def _dicom(file: IO[bytes]) -> Decoded:
@@ -181,6 +199,7 @@ def _dicom(file: IO[bytes]) -> Decoded:
         return Decoded(pydicom.pixels.apply_color_lut(values, scan))
     if not kind.startswith("MONOCHROME"):
         return Decoded(values)
+    values = _without(values, scan.get("PixelPaddingValue"))
     values = np.atleast_3d(pydicom.pixels.apply_modality_lut(values, scan))
     decoded = Decoded(values, inverted=kind == "MONOCHROME1")
     if scan.get("WindowWidth") and scan.get("WindowCenter") is not None:

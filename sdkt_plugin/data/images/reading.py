@@ -24,7 +24,7 @@ from sdkt_plugin.data.images.rendering import Rendering
 T = TypeVar("T")
 
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
-_SUFFIXES |= {".heic", ".heif", ".avif", ".dcm", ".dicom", ".pgm", ".ppm"}
+_SUFFIXES |= {".heic", ".heif", ".avif", ".dcm", ".dicom", ".pgm", ".ppm", ".jp2"}
 _SUFFIXES |= {".jxl"}  # It cannot be decoded here. It is found, so that it is reported.
 _MAX_THREADS = 8
 _FILES_A_ROUND = 32

@@ -51,6 +51,8 @@ class Rendering:
                 image.putalpha(Image.fromarray(np.rint(255 * decoded.opacity).astype(np.uint8)))
         if image.has_transparency_data:
             image = image.convert("RGBA")
+            if self.contrasting and not image.getchannel("A").getbbox():  # An unused channel.
+                image.putalpha(255)
             colour = "black" if self.contrasting and _is_white(image) else "white"
             image = Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
         image = image.convert("RGB")
@@ -68,12 +70,14 @@ class Rendering:
     def _eight_bits(self, decoded: Decoded, values: np.ndarray) -> np.ndarray:
         (black, white), sample = self._range(decoded, values), _sample(values)
         scale = 255 / (white - black) if white > black else 0.0
-        if not decoded.window and np.ptp(sample) > 0:
+        if np.ptp(sample) > 0:
             shown = f"values from {black:g} to {white:g} are shown"
             if np.ptp(sample.clip(black, white)) * scale < _FEWEST_LEVELS:
                 fault = f"{shown}, a range that leaves under {_FEWEST_LEVELS} grey levels"
                 decoded.remarks.append(f"{fault}; {_OTHER_LEVELS}")
-            elif ((sample < black) | (sample > white)).mean() > _MOST_CLIPPED:
+            elif (
+                not decoded.window and ((sample < black) | (sample > white)).mean() > _MOST_CLIPPED
+            ):
                 decoded.remarks.append(f"{shown}, a range that cuts off much; {_OTHER_LEVELS}")
         scaled = np.nan_to_num((values.astype(np.float32) - np.float32(black)) * np.float32(scale))
         return np.rint(scaled.clip(0, 255)).astype(np.uint8)
@@ -121,10 +125,10 @@ def to_square(image: Image.Image, size: int) -> Tensor:
 
 
 def _sample(values: np.ndarray) -> np.ndarray:
-    """Without what marks missing data in a float image: NaN, or the lowest float."""
+    """Without what marks missing data by custom: NaN, the lowest number, or -9999."""
     rows, columns = (max(side // _SAMPLED_SIDE, 1) for side in values.shape[:2])
     sample = values[::rows, ::columns].astype(np.float64).ravel()
-    known = sample[np.abs(sample) < 1e30]
+    known = sample[(np.abs(sample) < 1e30) & ~np.isin(sample, (-9999, -32768))]
     return known if len(known) else np.zeros(1)
 
 

@@ -15,21 +15,36 @@ AUTO = "auto"
 
 # Headings in lower case and without spaces, best first.
 _PATHS: tuple[str, ...] = ("path", "filepath", "imagepath", "filename", "file", "image")
-_PATHS += ("imageid", "imagename", "imagefile", "imgpath", "imgname", "img", "fname", "id")
+_PATHS += ("imageid", "imagename", "imagefile", "imgpath", "imgname", "img", "fname", "imageindex")
+_PATHS += ("id",)
 _LABELS = ("label", "class", "classname", "category")
-_LIKELY_LABELS = ("labels", "labelname", "classid", "target", "diagnosis", "dx", "species", "breed")
-_GROUPS = [
-    name + ending
-    for name in ("group", "patient", "subject", "participant", "case", "lesion", "specimen")
-    for ending in ("", "id")
-] + [f"{name}id" for name in ("person", "study", "series", "slide", "video", "sequence")]
+_LIKELY_LABELS = (
+    "labels",
+    "labelname",
+    "classid",
+    "target",
+    "diagnosis",
+    "dx",
+    "species",
+    "breed",
+    "choice",
+)
+_IDS = ("id", "no", "nr", "number")
+_UNITS = ("patient", "subject", "participant", "case", "lesion", "specimen")
+_GROUPS = ["group", "groupid", "patient", *(unit + end for unit in _UNITS for end in _IDS)]
+_GROUPS += [
+    "patientname",
+    "pid",
+    *(f"{unit}id" for unit in ("person", "study", "series", "slide", "video")),
+]
 _SPLITS = ("split", "partition")
+_LIKELY_SPLITS = ("set", "subset", "usage", "dataset", "phase", "mode", "datasplit")
 _FLAGS: dict[str, tuple[SplitName, SplitName]] = {
-    "isvalid": ("train", "val"),
-    "istest": ("train", "test"),
-    "istrain": ("test", "train"),
-    "istraining": ("test", "train"),
-    "istrainingimg": ("test", "train"),
+    **dict.fromkeys(("isval", "isvalid", "isvalidation"), ("train", "val")),
+    **dict.fromkeys(("test", "istest", "istesting"), ("train", "test")),
+    **dict.fromkeys(
+        ("istrain", "istraining", "istrainingimg", "istrainingimage"), ("test", "train")
+    ),
 }
 _TRUTH = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
 _ROWS_SAMPLED = 200
@@ -87,11 +102,11 @@ class Columns:
         def found(place: int) -> int:
             return sum(map(finds, set(self.table.columns[place][:_ROWS_SAMPLED])))
 
-        headed, everything = self._headed(_PATHS), range(len(self._keys))
-        place = next(filter(found, headed), None)
-        if place is None or self._keys[place] == "id":  # Which may only count the rows.
-            place = max([*self._named_like_files(), *headed, *everything], key=found)
-        return self._take(place)
+        # Row numbers may match files too, and so come only if nothing else looks like paths.
+        headed = self._headed(_PATHS[:-1])
+        likely = [*headed, *self._named_like_files()] or [*self._headed(["id"]), *self._free]
+        first = next(filter(found, headed), None)
+        return self._take(max(likely or [0], key=found) if first is None else first)
 
     def splits(self) -> list[SplitName | None] | None:
         """None for a row of no known split."""
@@ -102,8 +117,7 @@ class Columns:
             values = set(filter(None, cells))
             if key in _FLAGS and {value.lower() for value in values} <= _TRUTH.keys():
                 return [_FLAGS[key][_TRUTH[c.lower()]] if c else None for c in self._take(place)]
-            known = [parse_split(value) for value in values]
-            if key in _SPLITS or (key not in _LABELS and all(known) and len(values) < 5):
+            if key in _SPLITS or (key not in _LABELS and _name_splits(key, values)):
                 return self._as_splits(self._take(place))
         return None
 
@@ -114,24 +128,31 @@ class Columns:
         headed = [place for place in self._headed(_GROUPS) if self._keys[place] != label]
         return self._take(headed[0]) if headed else None
 
-    def labels(self, guessing: bool) -> list[str]:
-        """With `guessing`, the one column that is left is the label, whatever its heading."""
+    def likely_groups(self) -> list[str] | None:
+        """After the labels, since `lesion` or `subject` may be those."""
+        headed = self._headed(_UNITS) if self.options.group_column == AUTO else []
+        return self._take(headed[0]) if headed else None
+
+    def labels(self, guessing: bool) -> list[str] | None:
+        """None if no column is left for them or, without `guessing`, none is headed so."""
         if self.options.label_column is not None:
             return self._named(self.options.label_column, "--label-column")
         if headed := self._headed(_LABELS):
             return self._take(headed[0])
+        if not (guessing and self._free):
+            return None
         flags = [p for p in self._free if {c.lower() for c in self._values(p)} <= _TRUTH.keys()]
-        if len(flags) > 1 and flags == self._free:
-            return self._one_hot(flags)
-        likely = self._headed(_LIKELY_LABELS) or (self._free if guessing else [])
-        if len(likely) == 1:
-            return self._take(likely[0])
-        if len(flags) > 1 and all(sum(row) == 1 for row in self._truths(flags)):
+        likely = self._headed(_LIKELY_LABELS)
+        if len(likely or self._free) == 1:
+            return self._take((likely or self._free)[0])
+        if len(flags) > 1 and (
+            flags == self._free or all(sum(r) == 1 for r in self._truths(flags))
+        ):
             return self._one_hot(flags)
         choices = some([repr(self.table.headings[place]) for place in likely or self._free], 12)
         raise SdktError(
             f"{self.table.name} does not say which column holds the labels; name it with "
-            f"--label-column{f', from {choices}' * bool(choices)}"
+            f"--label-column, from {choices}"
         )
 
     def warn_of_groups(self, labels: Sequence[str]) -> None:
@@ -160,6 +181,11 @@ class Columns:
                     "class; name one of them with --label-column"
                 )
             labels.append("".join(marked))
+        if unmarked := labels.count(""):
+            warn(
+                f"{unmarked} rows of {self.table.name} mark none of {some(names)}; if they are a "
+                "class too, give it a column"
+            )
         self._free = [place for place in self._free if place not in places]
         return labels
 
@@ -202,6 +228,15 @@ class Columns:
     def _take(self, place: int) -> list[str]:
         self._free = [other for other in self._free if other != place]
         return self.table.columns[place]
+
+
+def _name_splits(key: str, values: set[str]) -> bool:
+    """Under another heading only bare names count, or a note "for training" would."""
+    known = [parse_split(value) for value in values]
+    if key in _LIKELY_SPLITS:
+        return any(parsed and parsed[1] in ("", "public", "private") for parsed in known)
+    splits = {parsed[0] if parsed and not parsed[1] else None for parsed in known}
+    return len(splits) > 1 and "train" in splits and None not in splits
 
 
 def _key(heading: str) -> str:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from sdkt_plugin.api.dataset import SplitName
 from sdkt_plugin.base.errors import SdktError, counted, some, warn
@@ -14,8 +14,9 @@ from sdkt_plugin.data.own.columns import Columns, TableOptions, rate
 from sdkt_plugin.data.own.entry import LabelledImage, composed
 from sdkt_plugin.data.own.layout import masks_among, split_in
 from sdkt_plugin.data.own.locating import Locator
-from sdkt_plugin.data.own.table import MAX_TABLE_BYTES, Table, read_table
+from sdkt_plugin.data.own.table import MAX_TABLE_BYTES, NoImagesError, Table, read_table
 
+_BYTES_GLANCED_AT = 2**15
 _WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]0{1,2}|\.0+)?")
 # Among numbers these can only be gaps. Among names, "none" may well be a class.
 _GAPS_IN_NUMBERS = {"None", "none", "null", "?", "-", "."}
@@ -24,7 +25,7 @@ _GAPS_IN_NUMBERS = {"None", "none", "null", "?", "-", "."}
 def read_label_table(
     path: Path, options: TableOptions, guessing: bool = True
 ) -> list[LabelledImage]:
-    """Every labelled row. See `Columns.labels` for `guessing`."""
+    """Every labelled row. Without `guessing` or a heading for labels, all rows with empty ones."""
     locator = Locator(image_root(path, options))
     rating = partial(rate, options=options, finds=locator.finds)
     table = read_table(path, _content(path), rating, options.encoding)
@@ -32,12 +33,17 @@ def read_label_table(
         return []
     columns = Columns(table, options)
     cells, splits, groups = columns.paths(locator.finds), columns.splits(), columns.groups()
-    labels = _labels(table, columns.labels(guessing), options.missing_labels)
-    if groups is None:
-        columns.warn_of_groups(labels)
+    written = columns.labels(guessing)
+    if written is None and guessing:  # A list of CLASS/FILE.
+        written = [PureWindowsPath(cell).parent.name for cell in cells]
+    labels = _labels(table, written, options.missing_labels) if written else [""] * len(cells)
+    if (groups := groups or columns.likely_groups()) is None:
+        columns.warn_of_groups(
+            labels if written else [PureWindowsPath(c).parent.name or "." for c in cells]
+        )
     groups = _cleaned(groups or [""] * len(cells), TableOptions.missing_labels)
 
-    rows = [row for row, label in enumerate(labels) if label]
+    rows = [row for row, label in enumerate(labels) if label or (cells[row] and not written)]
     if splits and (outside := {row for row in rows if not splits[row]}):
         _warn_of_rows(table, sorted(outside), "in no known split")
         rows = [row for row in rows if row not in outside]
@@ -62,6 +68,20 @@ def read_label_table(
     )
     # A file that is in two splits stays in both, to be seen there.
     return list({(image, image.split): image for image in images}.values())
+
+
+def names_images(path: Path, options: TableOptions) -> bool:
+    """False if its first lines show that a table is about something else."""
+    rating = partial(rate, options=options, finds=Locator(image_root(path, options)).finds)
+    try:
+        with path.open("rb") as file:
+            start = b"".join(file.readlines(_BYTES_GLANCED_AT))
+        read_table(path, start, rating, options.encoding or "latin-1")
+    except NoImagesError:
+        return b"\0" in start  # UTF-16
+    except (OSError, SdktError):
+        pass
+    return True
 
 
 def image_root(table: Path, options: TableOptions) -> Path:

@@ -2,58 +2,49 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sdkt_plugin.api.dataset import SplitName
-from sdkt_plugin.base.errors import SdktError, SdktWarning, counted, some, warn
+from sdkt_plugin.base.errors import SdktError, counted, some, warn
 from sdkt_plugin.base.progress import notice
+from sdkt_plugin.base.settings import field_names
 from sdkt_plugin.data.files import SPLITS, parse_split
 from sdkt_plugin.data.images import find_images
 from sdkt_plugin.data.own import layout
-from sdkt_plugin.data.own.columns import TableOptions
+from sdkt_plugin.data.own.columns import AUTO, TableOptions
 from sdkt_plugin.data.own.entry import LabelledImage, composed, labels_of
-from sdkt_plugin.data.own.label_table import image_root, read_label_table
+from sdkt_plugin.data.own.label_table import image_root, names_images, read_label_table
 
-_Tables = Mapping[Path, SplitName | None]
+_Places = Mapping[Path, SplitName | None]
 
 
 def read_labelled(source: Path, options: TableOptions = TableOptions()) -> list[LabelledImage]:
     """The images to fit on: the training part, if there are splits. None is decoded yet."""
-    source = Path(source).expanduser()
-    listed = list_labelled(source, options, ["train"])
+    source, reader = Path(source).expanduser(), _Reader(options, ["train"])
+    listed = reader.everything(source)
     held = {image.path for image in listed if image.split in ("val", "test")}
     images = [image for image in listed if image.path not in held]
-    parts = layout.split_folders(source) if source.is_dir() else {}
-    tables = layout.label_tables(source) if source.is_dir() else {}
-    others = [path.name for path, split in (parts or tables).items() if split in ("val", "test")]
-    if (held or others) and not images and "train" not in parts.values():
-        raise SdktError(f"{source} has no training part; give the images that are to be fitted on")
-    require_classes(images, source, "the training part of " * bool(held or others))
-    if held or others:
-        left = some(others) or f"{counted(len(held), 'image')} of val or test"
+    left = some(reader.unread) or (held and f"{counted(len(held), 'image')} of val or test")
+    if left and not (images or reader.met_training):
+        raise SdktError(
+            f"{source} has no training part; give the images that are to be fitted on"
+            + ", or take every row with --split-column none" * bool(held)
+        )
+    require_classes(images, source, "the training part of " * bool(left))
+    if left:
         warn(f"{source} is divided into splits: fitting on the training part, and not on {left}")
     elif layout.split_in(source) == "test" and _has_a_training_part_beside(source):
-        warn(
-            f"{source} looks like a test split; a model that is fitted on it cannot be tested on it"
-        )
+        warn(f"{source} looks like a test split, and cannot test a model that is fitted on it")
     return images
 
 
-def list_labelled(
-    source: Path, options: TableOptions, wanted: Collection[SplitName] = SPLITS
-) -> list[LabelledImage]:
-    """Each with its split, if it has one. A folder or table of a split not `wanted` is not read."""
-    if not source.exists():
-        raise SdktError(f"there is no file or folder {source}; check the path")
-    if source.is_dir():
-        images, root = _of_folder(source, options, wanted), source
-    else:
-        images, root = read_label_table(source, options), image_root(source, options)
-    if options.split_column == TableOptions.split_column and not any(i.split for i in images):
-        images = layout.with_splits_of_paths(images, root)
-    return [replace(image, group=image.group or _original(image.path)) for image in images]
+def list_labelled(source: Path, options: TableOptions) -> list[LabelledImage]:
+    """Those of every split, each marked with its own if it has one."""
+    return _Reader(options, SPLITS).everything(source)
 
 
 def require_classes(images: Sequence[LabelledImage], source: Path, part: str = "") -> None:
@@ -62,93 +53,139 @@ def require_classes(images: Sequence[LabelledImage], source: Path, part: str = "
     found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
     tables = layout.tables_in(source) if source.is_dir() else []
     usable = [table for table in tables if layout.split_in(table) in (None, "train")]
+    if not part and source.is_dir():
+        usable += [
+            inner for inner in layout.subfolders(source)[:9] if len(layout.subfolders(inner)) > 1
+        ]
     raise SdktError(
         f"{part}{source} holds {found}; pass a folder with one subfolder a class, or a table of "
         f"path and label, with two classes or more{f', such as {some(usable)}' * bool(usable)}"
     )
 
 
-def _of_folder(
-    folder: Path, options: TableOptions, wanted: Collection[SplitName]
-) -> list[LabelledImage]:
-    tables = {t: s for t, s in layout.label_tables(folder).items() if s is None or s in wanted}
-    if tables and (options.path_column or options.label_column):
-        return _of_tables(tables, options)
-    if parts := layout.split_folders(folder):
-        images = [
-            replace(image, split=split)
-            for part, split in parts.items()
-            if split in wanted
-            for image in _of_part(part, options, several=list(parts.values()).count(split) > 1)
-        ]
-    else:
-        images = layout.read_class_folders(folder)
-    if not tables:
+@dataclass
+class _Reader:
+    """Folders and tables of a split that is not `wanted` stay `unread`."""
+
+    options: TableOptions
+    wanted: Collection[SplitName]
+    unread: list[str] = field(default_factory=list)
+    met_training: bool = False
+
+    def everything(self, source: Path) -> list[LabelledImage]:
+        if not source.exists():
+            raise SdktError(f"there is no file or folder {source}; check the path")
+        options = self.options
+        if source.is_dir():
+            images, root = self._folder(source), source
+        else:
+            images, root = read_label_table(source, options), image_root(source, options)
+        if options.split_column == AUTO and not any(image.split for image in images):
+            images = layout.with_splits_of_paths(images, root)
+        return [replace(image, group=image.group or _original(image.path)) for image in images]
+
+    def _folder(self, folder: Path, in_a_split: bool = False) -> list[LabelledImage]:
+        candidates = [t for t in layout.tables_in(folder) if names_images(t, self.options)]
+        tables, parts = layout.label_tables(candidates), layout.split_folders(folder)
+        told = self.options.path_column or self.options.label_column
+        if told and candidates and not tables:
+            raise SdktError(f"{folder} holds several tables; pass one of {some(candidates)}")
+        tables, wanted = self._wanted(tables), self._wanted(parts)
+        if tables and told:
+            return self._tables(tables)
+        if parts:
+            sizes = Counter(parts.values())
+            images = [
+                replace(image, split=split)
+                for part, split in wanted.items()
+                for image in self._part(part, split, several=sizes[parts[part]] > 1)
+            ]
+        else:
+            images = layout.read_class_folders(folder)
+        if len(labels := labels_of(images)) > 1:
+            return self._beside_tables(images, tables) if tables else images
+        if tables:
+            return self._tables(tables)
+        inner = folder / "".join(labels)
+        if labels and not parts and layout.is_wrapper(inner, in_a_split):
+            return self._folder(inner, in_a_split)
         return images
-    if len(labels_of(images)) < 2:
-        return _of_tables(tables, options)
-    return _reconciled(images, tables, options)
 
+    def _wanted(self, places: _Places) -> dict[Path, SplitName | None]:
+        self.met_training |= "train" in places.values()
+        wanted = {path: s for path, s in places.items() if s is None or s in self.wanted}
+        self.unread += [path.name for path in places if path not in wanted]
+        return wanted
 
-def _of_part(part: Path, options: TableOptions, several: bool) -> list[LabelledImage]:
-    folder, (split, rest) = layout.unwrapped(part), parse_split(part.name) or (None, "")
-    if several and rest and not (layout.subfolders(folder) or layout.tables_in(folder)):
-        return [LabelledImage(path, composed(rest)) for path in find_images(folder)]  # train_cats
-    try:
-        return _of_folder(folder, options, SPLITS)
-    except SdktError as error:
-        return _unless_training(split, error)
+    def _part(self, part: Path, split: SplitName | None, several: bool) -> list[LabelledImage]:
+        _, rest = parse_split(part.name) or (None, "")
+        if several and rest and not (layout.subfolders(part) or layout.tables_in(part)):
+            return [LabelledImage(path, composed(rest)) for path in find_images(part)]  # train_cats
+        with _unless_training(split):
+            return _Reader(self.options, SPLITS)._folder(layout.unwrapped(part), in_a_split=True)
+        return []
 
+    def _tables(self, tables: _Places, guessing: bool = True) -> list[LabelledImage]:
+        images = []
+        for table, split in tables.items():
+            with _unless_training(split):
+                listed = read_label_table(table, self.options, guessing)
+                images += [replace(image, split=image.split or split) for image in listed]
+                notice(f"Read {counted(len(listed), 'row')} of {table}")
+        return images
 
-def _of_tables(tables: _Tables, options: TableOptions) -> list[LabelledImage]:
-    images = []
-    for table, split in tables.items():
-        notice(f"Reading the labels in {table}")
+    def _beside_tables(self, images: list[LabelledImage], tables: _Places) -> list[LabelledImage]:
+        """Class folders give the labels, unless metadata has others. A table gives the rest."""
+        table = min(tables, key=lambda each: tables[each] not in (None, "train"))
+        picking = tables[table] and not any(image.split for image in images)  # As train.txt does.
         try:
-            listed = read_label_table(table, options)
+            rows = self._tables(tables, guessing=False)
         except SdktError as error:
-            listed = _unless_training(split, error)
-        images += [replace(image, split=image.split or split) for image in listed]
-    return images
-
-
-def _unless_training(split: SplitName | None, error: SdktError) -> list[LabelledImage]:
-    """A competition's test part has no labels."""
-    if split in (None, "train"):
-        raise error
-    warn(f"left out the {split} part: {error}")
-    return []
-
-
-def _reconciled(
-    images: list[LabelledImage], tables: _Tables, options: TableOptions
-) -> list[LabelledImage]:
-    """Class folders beside a table. If they agree, the folders keep their names."""
-    table = min(tables, key=lambda each: tables[each] not in (None, "train"))
-    try:
-        with warnings.catch_warnings(action="ignore", category=SdktWarning):
-            rows = {row.path: row for row in read_label_table(table, options, guessing=False)}
-    except SdktError as error:
-        if layout.is_metadata(table):
-            warn(f"took the folders' names as labels, since {error}")
-        return images
-    pairs = {(image.label, rows[image.path].label) for image in images if image.path in rows}
-    if not pairs:
-        return images
-    if len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
-        if tables[table] and not any(image.split for image in images):  # train.csv picks a part.
-            names = {theirs: ours for ours, theirs in pairs}
-            listed = _of_tables(tables, options)
-            return [replace(row, label=names.get(row.label, row.label)) for row in listed]
-        told = (rows.get(image.path, image) for image in images)
+            if picking or _of_tables(self.options) != TableOptions():
+                raise
+            warn(f"took the folders' names as labels, and nothing from a table, since {error}")
+            return images
+        names = {image.path: image.label for image in images}
+        if not any(row.label for row in rows):
+            agreeing = False
+            with suppress(SdktError), warnings.catch_warnings(action="ignore"):
+                agreeing = _agree(read_label_table(table, self.options), names)
+        elif not (agreeing := _agree(rows, names)) and layout.is_metadata(table):
+            return rows
+        if not agreeing:
+            warn(
+                f"took the folders' names as labels; if a column of {table} holds them, name it "
+                "with --label-column"
+            )
+        if picking:
+            return [replace(row, label=names[row.path]) for row in rows if row.path in names]
+        by_path = {row.path: row for row in rows}
         return [
             replace(image, group=row.group, split=image.split or row.split)
-            for image, row in zip(images, told, strict=True)
+            for image in images
+            for row in [by_path.get(image.path, image)]
         ]
-    if layout.is_metadata(table):
-        return _of_tables(tables, options)
-    warn(f"took the folders' names as labels, and {table} has others; to use those, pass that file")
-    return images
+
+
+@contextmanager
+def _unless_training(split: SplitName | None) -> Iterator[None]:
+    """A competition's test part has no labels."""
+    try:
+        yield
+    except SdktError as error:
+        if split in (None, "train"):
+            raise
+        warn(f"left out the {split} part: {error}")
+
+
+def _of_tables(options: TableOptions) -> TableOptions:
+    return TableOptions(**{name: getattr(options, name) for name in field_names(TableOptions)})
+
+
+def _agree(rows: Sequence[LabelledImage], names: Mapping[Path, str]) -> bool:
+    """Whether a table's labels are the folders' under other names."""
+    pairs = {(names[row.path], row.label) for row in rows if row.path in names}
+    return len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
 
 
 def _original(path: Path) -> str | None:

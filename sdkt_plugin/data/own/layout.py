@@ -1,7 +1,7 @@
 """What the names in a folder say: splits, classes, masks, and tables of labels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from sdkt_plugin.data.own.entry import LabelledImage, composed, labels_of
 _MASK = r"(masks?|seg|segmentations?|gt|ground[ _-]?truth|labels?|annotations?)"
 _MASK_FILE = re.compile(rf"(?P<image>.+?)[ _.-]{_MASK}([ _-]?\d+)?|{_MASK}[ _-](?P<rest>.+)", re.I)
 _MASK_FOLDER = re.compile(rf"(.*[ _-])?{_MASK}", re.I)
+_SURE_MASK_FOLDER = re.compile(r"(.*[ _-])?(gt|ground[ _-]?truth|segmentations?)", re.I)
 _IMAGE_FOLDER = re.compile(r"images?|imgs?|data", re.I)
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
 
@@ -36,7 +37,24 @@ def split_folders(folder: Path) -> dict[Path, SplitName]:
     if len(inside) == 1 and "" in by_rest and subfolders(inside[0]):
         return by_rest[""]
     divided = [parts for parts in by_rest.values() if len(set(parts.values())) > 1]
+    named = {path: split for own in by_rest.values() for path, split in own.items()}
+    if not divided and _are_splits(named, by_rest.get("", {})):
+        return named
     return {path: split for parts in divided for path, split in parts.items()}
+
+
+def _are_splits(named: Mapping[Path, SplitName], plain: Mapping[Path, SplitName]) -> bool:
+    """`train_augmented` beside a plain `test`, or any such names over the same classes."""
+    training = {c.name for path in named if named[path] == "train" for c in subfolders(path)}
+    others = {c.name for path in named if named[path] != "train" for c in subfolders(path)}
+    return bool(training & others) or ("train" in named.values() and "test" in plain.values())
+
+
+def is_wrapper(folder: Path, in_a_split: bool) -> bool:
+    """`images/` around splits, metadata, or a split's classes."""
+    if not (folder.is_dir() and _IMAGE_FOLDER.fullmatch(folder.name)):
+        return False
+    return in_a_split or bool(split_folders(folder)) or any(map(is_metadata, tables_in(folder)))
 
 
 def unwrapped(part: Path) -> Path:
@@ -89,16 +107,28 @@ def read_class_folders(folder: Path) -> list[LabelledImage]:
 
 
 def masks_among(paths: Sequence[Path]) -> set[Path]:
-    """`X_mask.png` beside `X.png`, and `masks/X.png` beside `images/X.png`."""
+    """`X_mask.png` beside `X.png`, and `X.png` under `ground_truth/`, or `masks/` by `images/`."""
     beside = {(path.parent, path.stem) for path in paths}
-    apart = {(p.parent.parent, p.stem) for p in paths if _IMAGE_FOLDER.fullmatch(p.parent.name)}
+
+    @cache
+    def holder(folder: Path) -> Path | None:
+        """The folder of masks that this one is, or is in. One called `mask` may be a class."""
+        for each in filter(is_mask_folder, (folder, folder.parent)):
+            by_images = (_IMAGE_FOLDER.fullmatch(other.name) for other in each.parent.glob("*"))
+            if _SURE_MASK_FOLDER.fullmatch(each.name) or any(by_images):
+                return each
+        return None
+
+    roots = {own.parent for path in paths if (own := holder(path.parent))}
+    pictures = [path for path in paths if roots and not holder(path.parent)]
+    apart = {(root, path.stem) for path in pictures for root in path.parents[:4] if root in roots}
 
     def is_mask(path: Path) -> bool:
-        named = _MASK_FILE.fullmatch(path.stem)
+        named, own = _MASK_FILE.fullmatch(path.stem), holder(path.parent)
         stem = (named["image"] or named["rest"]) if named else path.stem
-        if named and (path.parent, stem) in beside:
-            return True
-        return is_mask_folder(path.parent) and (path.parent.parent, stem) in apart
+        return bool(
+            (named and (path.parent, stem) in beside) or (own and (own.parent, stem) in apart)
+        )
 
     return set(filter(is_mask, paths))
 
@@ -128,9 +158,8 @@ def is_metadata(table: Path) -> bool:
     return table.stem in ("metadata", "_classes")
 
 
-def label_tables(folder: Path) -> dict[Path, SplitName | None]:
-    """The table of a folder, or one for each split; none if several might be it."""
-    tables = tables_in(folder)
+def label_tables(tables: Sequence[Path]) -> dict[Path, SplitName | None]:
+    """A folder's one table, or one for each split; none if several might be it."""
     if own := list(filter(is_metadata, tables)):
         return {own[0]: None}
     splits = [split_in(table) for table in tables]

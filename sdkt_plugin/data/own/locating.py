@@ -70,6 +70,8 @@ class Locator:
         if not (parts := _parts(cell)):
             return []
         *folders, name = parts
+        if name not in self._index and (upload := re.fullmatch(r"[0-9a-f]{8}-(.+)", name)):
+            folders, name = [], upload[1]  # Label Studio's name for an uploaded file.
         named = self._index.get(name) or self._index.get(name.casefold())
         return [
             path

@@ -13,11 +13,13 @@ from typing import Any
 import charset_normalizer
 
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.progress import notice
 from sdkt_plugin.data.images import has_image_suffix
 
 MAX_TABLE_BYTES = 2**28
 
-_DELIMITERS = ",;\t| "
+# Spaces come last, since headings hold them.
+_DELIMITERS = (",;\t|", " ")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ROWS_BEFORE_THE_HEADER = 50
 
@@ -25,6 +27,10 @@ _Row = tuple[int, list[str]]
 
 Rating = Callable[[list[str]], float]
 """Of some cells: 1 or more for a header, less for a row of data, and 0 for neither."""
+
+
+class NoImagesError(SdktError):
+    """A table is about something else."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,17 @@ def read_table(name: PurePath, content: bytes, rate: Rating, encoding: str | Non
     text = _text(name, content, encoding)
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _of_records(name, _json(name, text))
-    starts = {each: _start(_rows(name, text, each), rate) for each in _DELIMITERS if each in text}
-    if not any(rating for rating, _ in starts.values()):
-        raise SdktError(
+    for delimiters in _DELIMITERS:
+        starts = {d: _start(_rows(name, text, d), rate, d == " ") for d in delimiters}
+        delimiter = max(starts, key=lambda each: starts[each][0])
+        rating, (line, header) = starts[delimiter]
+        if rating:
+            break
+    else:
+        raise NoImagesError(
             f"{name} has no column of image files, and no header that names one; save it as CSV, "
             "beginning with the line path,label, or give --path-column and --image-root"
         )
-    delimiter = max(starts, key=lambda each: starts[each][0])
-    line, header = starts[delimiter][1]
     # Joined files repeat the header.
     rows = [row for row in _rows(name, text, delimiter) if row[0] > line and row[1] != header]
     for line, cells in rows:
@@ -64,21 +73,28 @@ def read_table(name: PurePath, content: bytes, rate: Rating, encoding: str | Non
     return Table(name, header, columns, [line for line, _ in rows])
 
 
-def _start(rows: Iterator[_Row], rate: Rating) -> tuple[float, _Row]:
-    """How well a delimiter suits, and the header with its line."""
-    best, above = (0.0, (0, [""])), (0, [""])
-    for line, cells in islice(rows, _ROWS_BEFORE_THE_HEADER):
-        rating = rate(cells) if len(cells) > 1 else 0
+def _start(rows: Iterator[_Row], rate: Rating, lone: bool) -> tuple[float, _Row]:
+    """How well a delimiter suits, and the header with its line. `lone` allows a single column."""
+    best, first = (0.0, (0, [""])), list(islice(rows, _ROWS_BEFORE_THE_HEADER))
+    for place, (line, cells) in enumerate(first):
+        rating = rate(cells) if lone or len(cells) > 1 else 0
         if 0 < rating < 1:
-            numbered = line - 1, [str(number + 1) for number in range(len(cells))]
-            headed = len(above[1]) == len(cells) and all(above[1][1:])
-            return best if best[0] else (rating, above if headed else numbered)
+            return best if best[0] else (rating, _header_above(first, place))
         if rating > best[0]:
             best = rating, (line, cells)
         if rating >= 2:
             break
-        above = line, cells
     return best
+
+
+def _header_above(rows: list[_Row], place: int) -> _Row:
+    """A row whose label recurs below is no header, though its file is missing."""
+    width, below = len(rows[place][1]), {c for _, cells in rows[place:] for c in enumerate(cells)}
+    while place and len(above := rows[place - 1][1]) == width and all(above[1:]):
+        if below.isdisjoint(enumerate(above)):
+            return rows[place - 1]
+        place -= 1
+    return rows[place][0] - 1, [str(number + 1) for number in range(width)]
 
 
 def _text(name: PurePath, content: bytes, encoding: str | None) -> str:
@@ -96,6 +112,8 @@ def _text(name: PurePath, content: bytes, encoding: str | None) -> str:
             f"{name} is not in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8, or name its "
             "encoding, as in --encoding cp1251 for Cyrillic"
         )
+    if best.encoding == "cp1252" and (word := re.search(r"\w*[^\0-\x7f]+\w*", str(best))):
+        notice(f"Reading {name} as Windows-1252. If {word[0]!r:.40} is wrong, give --encoding.")
     return str(best)
 
 
@@ -119,7 +137,7 @@ def _rows(name: PurePath, text: str, delimiter: str) -> Iterator[_Row]:
 def _words(cells: list[str]) -> list[str]:
     """In a list of `path label`, nobody quotes a path that has spaces."""
     words = list(filter(None, cells))
-    ends = [n for n, word in enumerate(words[:-1], 1) if has_image_suffix(PurePath(word))]
+    ends = [n for n, word in enumerate(words, 1) if has_image_suffix(PurePath(word))]
     return [" ".join(words[: ends[0]]), *words[ends[0] :]] if ends else words
 
 

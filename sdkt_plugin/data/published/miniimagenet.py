@@ -126,7 +126,9 @@ def _rows_of(file: SourceFile) -> Iterable[tuple[str, str]]:
     rating = partial(rate, options=TableOptions(), finds=is_image)
     columns = Columns(read_table(file.path, file.content, rating), TableOptions())
     names = [PureWindowsPath(cell).name for cell in columns.paths(is_image)]
-    return zip(names, columns.labels(guessing=True), strict=True)
+    if (labels := columns.labels(guessing=True)) is None:
+        raise SdktError(f"{file.path} has no labels; pass lists of filename and label")
+    return zip(names, labels, strict=True)
 
 
 def _read_pickled_classes(file: SourceFile) -> Classes:

@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 from sdkt_plugin.base.errors import SdktError, SdktWarning
+from sdkt_plugin.data.own.columns import TableOptions
 from sdkt_plugin.data.own.folder import FolderDataset
 from sdkt_plugin.data.own.labelled import read_labelled
 
@@ -36,6 +37,10 @@ def read(make, root):
         ("train2017/{}", "test1"),
         ("{}/train", "{}/test"),
         ("train_{}", "test_{}"),
+        ("train_augmented/{}", "test"),
+        ("train_val/{}", "test/{}"),
+        ("Training/{}", "PublicTest/{}"),
+        ("images/train/{}", "images/val/{}"),
     ],
 )
 def test_the_training_part_is_fitted_on_under_any_spelling(read, train, test):
@@ -93,7 +98,7 @@ OF_SHARDS = "file_name,label\n" + "".join(f"{path},{label}\n" for path, label in
 
 def test_metadata_overrules_folders_and_another_table_is_pointed_out(read, root):
     assert set(read(SHARDS, {"labels.csv": OF_SHARDS}).values()) == {"part1", "part2"}
-    assert "labels.csv has others" in read.said
+    assert "labels.csv holds them, name it with --label-column" in read.said
     assert read(SHARDS, {"metadata.csv": OF_SHARDS}) == SHARDS
 
 
@@ -102,13 +107,19 @@ def test_metadata_that_agrees_or_has_no_labels_leaves_the_folders_their_names(re
     wanted = {"cat/1.png": "cat", "dog/2.png": "dog"}
     text = f"file_name,{columns}\ncat/1.png,0,p\ndog/2.png,1,q\n"
     assert read(wanted, {"metadata.csv": text}) == wanted
-    if "label" in columns:
+    with warnings.catch_warnings(action="ignore"):
         assert [image.group for image in read_labelled(root)] == ["p", "q"]
 
 
 @pytest.mark.parametrize(
     ("image", "mask"),
-    [("1.png", "1_mask.png"), ("1.jpg", "1_mask_2.png"), ("images/1.png", "masks/1.png")],
+    [
+        ("1.png", "1_mask.png"),
+        ("1.jpg", "1_mask_2.png"),
+        ("images/1.png", "masks/1.png"),
+        ("fish/1.png", "fish GT/1.png"),
+        ("x/1.png", "ground_truth/x/1_mask.png"),
+    ],
 )
 def test_masks_are_left_out_with_a_warning(read, image, mask):
     wanted = {f"{name}/{image}": name for name in "ab"} | {"b/face_mask.png": "b"}
@@ -131,3 +142,46 @@ def test_a_benchmark_of_prefixed_splits_is_tested_on_the_test_part(make, root):
     make.folder(root, {name: make.png(n) for n, name in enumerate(names)})
     with pytest.warns(SdktWarning, match="also in train"):
         assert FolderDataset(root, 12).load("test").item_names == names[2:]
+
+
+PETS = ["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"train.txt": "cat/1.png 0\ndog/3.png 1\n", "test.txt": "cat/2.png 0\n"},
+        {"train.txt": "cat/1\ndog/3\n", "test.txt": "cat/2\n"},
+        {"train.csv": "filename,kind\n1.png,c\n3.png,d\n", "val.csv": "filename\n2.png\n"},
+        {"a.csv": "file,split\n1.png,train\n2.png,test\n3.png,train\n4.png,test\n"},
+    ],
+)
+def test_a_table_beside_class_folders_says_which_images_are_for_training(read, texts):
+    assert read(PETS, texts) == {"cat/1.png": "cat", "dog/3.png": "dog"}
+    assert "fitting on the training part" in read.said
+    assert "--label-column" not in read.said
+
+
+def test_a_list_of_paths_takes_its_labels_from_their_folders(read):
+    found = read([f"images/{n}" for n in PETS], {"list.txt": "cat/1\ndog/3\n"}, "list.txt")
+    assert found == {"images/cat/1.png": "cat", "images/dog/3.png": "dog"}
+
+
+def test_options_reach_the_one_table_that_names_images(read, root):
+    texts = {"ham.csv": "image_id,dx\n1,a\n2,b\n3,a\n", "pixels.csv": "p0,p1\n77,78\n"}
+    read(list(SHARDS), texts)
+    assert "--label-column" in read.said
+    assert [i.label for i in read_labelled(root, TableOptions(label_column="dx"))] == [*"aba"]
+    with pytest.raises(SdktError, match="no column 'nonsense'"):
+        read_labelled(root, TableOptions(group_column="nonsense"))
+
+
+def test_wrapped_classes_are_read_within_a_split_and_else_pointed_out(read, root):
+    wanted = {f"train/images/{name}": name[:3] for name in PETS}
+    assert read([*wanted, "validation/1.png"], {"train/annotations/1.xml": ""}) == wanted
+    with pytest.raises(SdktError, match=r"only the class 'images'.*such as .*train/images"):
+        read_labelled(root / "train")
+
+
+def test_a_class_may_be_called_mask(read):
+    assert len(read(["mask/1.png", "normal/1.png"])) == 2

@@ -54,8 +54,11 @@ CLEAR = {
     "no header, the label first": table("", "{label}\t{id}"),
     "a list with spaces": table("", "images/{id}.png {label}"),
     "one-hot": table("filename, cat, dog", "{id}.png, {cat}, {dog}"),
-    "one-hot floats, with an unused class": table("image,cat,dog,y", "{id},{cat}.0,{dog}.0,0.0"),
+    "one-hot floats, with an unused class": table("image,cat,dog,owl", "{id},{cat}.0,{dog}.0,0.0"),
     "one-hot beside other columns": table("image,age,cat,dog", "{id},4{n},{cat},{dog}"),
+    "headings with spaces": table("Image Name,Defect Class", "{id},{label}"),
+    "notes that sound like splits": table("id,label,a,b", "{id},{label},dev{n},good for training"),
+    "Label Studio": table("id,image,choice,time", "{n},/data/upload/1/0a1b2c3d-{id}.png,{label},7"),
     "JSON Lines": "".join(json.dumps(record) + "\r\n" for record in RECORDS),
     "a JSON list": json.dumps([r | {"label": [r["label"]]} for r in RECORDS], indent=1),
 }
@@ -76,6 +79,10 @@ def test_parquet_is_read(read, tmp_path):
 AMBIGUOUS = {
     "--label-column": (table("file,colour,kind", "{id},red,{label}"), {"label_column": "Kind"}),
     "--label-column, from '2', '3'": (table("", "{id}.png,red,{label}"), {"label_column": 3}),
+    "'lesion', 'site'": (
+        table("image,lesion,site", "{id},{label},arm"),
+        {"label_column": "lesion"},
+    ),
     "--encoding cp1251": (
         table("path,label,note", "{id},{label},кошка").encode("cp1251"),
         {"encoding": "cp1251"},
@@ -190,6 +197,7 @@ def test_an_oversize_table_is_refused_unread(read, monkeypatch):
     [
         ("split", ["train", "train", "val", "test"]),
         ("Usage", ["Training", "Training", "PublicTest", "PrivateTest"]),
+        ("test", ["0", "0", "1", "1"]),
         ("is_valid", ["False", "False", "True", "True"]),
     ],
 )
@@ -211,3 +219,13 @@ def test_a_known_group_is_used_and_a_likely_one_is_named(read, make, tmp_path):
     assert read.groups == lesions
     read("lesion_id,image_id,dx,age\n" + rows, group_column="none")
     assert read.groups == [None] * 12
+
+
+def test_row_numbers_never_stand_in_for_missing_files(read, make, tmp_path):
+    make.folder(tmp_path, {f"images/{n}.png": make.png(0) for n in range(4)})
+    with pytest.raises(SdktError, match="none of the 4 images"):
+        read(table("id,filename,label", "{n},{id}.jpg,{label}"))
+
+
+def test_a_first_row_whose_file_is_missing_is_no_header(read):
+    assert read("gone,dog\n" + table("", "{id},{label}")) == [("gone", "dog"), *EXPECTED]
