@@ -103,7 +103,22 @@ def read_class_folders(folder: Path) -> list[LabelledImage]:
             f"left out {counted(len(masks), 'mask')} of other images, such as {min(masks)}; to fit "
             "on masks, list them in a table"
         )
-    return [image for image in images if image.path not in masks]
+    images = [image for image in images if image.path not in masks]
+    _warn_of_inner_classes(folder, images)
+    return images
+
+
+def _warn_of_inner_classes(folder: Path, images: Sequence[LabelledImage]) -> None:
+    """As in `fold1/cat`, `fold1/dog`, `fold2/cat` and `fold2/dog`."""
+    inner: dict[str, set[str]] = {}
+    for image in images:
+        inner.setdefault(image.label, set()).add(image.path.parent.name)
+    shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
+    if len(shared := [name for name in shared if not parse_split(name)]) > 1:
+        warn(
+            f"took {some(list(inner))} as the classes of {folder}, though each holds {some(shared)}; "
+            "if those are the classes, pass the folder that they are in"
+        )
 
 
 def masks_among(paths: Sequence[Path]) -> set[Path]:

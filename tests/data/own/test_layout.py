@@ -185,3 +185,8 @@ def test_wrapped_classes_are_read_within_a_split_and_else_pointed_out(read, root
 
 def test_a_class_may_be_called_mask(read):
     assert len(read(["mask/1.png", "normal/1.png"])) == 2
+
+
+def test_classes_one_level_down_are_pointed_out(read):
+    read([f"{fold}/{name}" for fold in ("fold1", "fold2") for name in PETS])
+    assert "each holds cat, dog" in read.said
