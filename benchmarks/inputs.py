@@ -16,14 +16,13 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-import torch
 from PIL import Image, ImageEnhance, ImageOps
 from solver_measures import print_table
 
 from sdkt_plugin.classifier import fit_images
+from sdkt_plugin.classifier.embedding import embed_labelled
 from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
 from sdkt_plugin.data.images import Rendering, read_image, read_images
-from sdkt_plugin.data.own.copies import Sightings
 from sdkt_plugin.data.own.entry import LabelledImage
 from sdkt_plugin.data.own.labelled import read_labelled
 
@@ -57,9 +56,8 @@ def copies_in(folder: Path, encoder: ImageEncoder, scratch: Path) -> dict[str, f
             change(read_image(image.path)).save(path := scratch / f"{len(listed)}.png")
             pairs[name].append((listed.index(image), len(listed)))
             listed.append(LabelledImage(path, image.label))
-    seen = Sightings()
-    squares = seen.decode(listed, encoder.rendering, encoder.side, encoder.square)
-    groups, _ = seen.groups(torch.cat([features for _, features in encoder.embed(squares)]))
+    embedded = embed_labelled(encoder, listed)
+    groups, _ = embedded.seen.groups(embedded.features)
     found = {name: fmean(groups[a] == groups[b] for a, b in own) for name, own in pairs.items()}
     return found | {"originals that are joined": 1 - len(set(groups[:originals])) / originals}
 

@@ -96,8 +96,12 @@ class KernelHead(Head):
 
     @torch.no_grad()
     def explain(self, query: Tensor) -> Explanation:
+        return self.take_apart(self._encode(query))
+
+    def take_apart(self, features: Tensor) -> Explanation:
+        """`explain` for encoded queries, as `score` is to `predict`."""
         with evaluating(self.kernel):
-            similarity = kernel_matrix(self.kernel, self._encode(query), self.vectors)
+            similarity = kernel_matrix(self.kernel, features, self.vectors)
         typical = self.mean_similarity[:, None]
         weights = class_scores(self.weights, self.ways)
         return Explanation(

@@ -54,6 +54,13 @@ class Strategy(Configurable, ABC):
         """
         return self
 
+    def steered(self, keep: Tensor, forbid: Tensor) -> Self | None:
+        """This strategy, bound to keep some support items and never others; None if it cannot be.
+
+        Both are masks `(items,)`. The labels of forbidden items still count.
+        """
+        return None
+
     @property
     def reads_base(self) -> bool:
         """Whether tests should call `given_base`."""

@@ -29,5 +29,10 @@ def write_rows(path: Path, rows: Iterable[Iterable[Any]]) -> None:
         file.writelines(csv_text([row]) for row in rows)
 
 
+def as_written(cell: str) -> str:
+    """A cell without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -13,23 +13,24 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from sdkt_plugin.api.encoder import Encoder
-from sdkt_plugin.backbones.pretrained import PretrainedBackbone
+from sdkt_plugin.backbones.pretrained import PATCHES, PretrainedBackbone
 from sdkt_plugin.base.device import resolve_device
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.memory import within_memory
 from sdkt_plugin.base.settings import as_plain_data, validate
+from sdkt_plugin.base.storage import fingerprint, tensor_fingerprint
 from sdkt_plugin.config.limits import MAX_IMAGE_SIZE, require_at_most
 from sdkt_plugin.config.run_config import is_pretrained
 from sdkt_plugin.data.images import Rendering, as_tensor
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.runs import describe, load_run, rebuild
-from sdkt_plugin.explain.thumbnails import THUMBNAIL_SIDE, thumbnail
+from sdkt_plugin.explain.thumbnails import SMALL_THUMBNAIL_SIDE, THUMBNAIL_SIDE, thumbnail
 
 T = TypeVar("T")
 
 DEFAULT_ENCODER = "hf:facebook/dinov2-small"
 
-_BATCH = 32
+BATCH = 32
 # The rest of a run's config is about its training, and names its author's folders.
 _CONFIG_KEYS = ("method", "settings", "backbone", "finetune", "mirror")
 
@@ -39,7 +40,6 @@ class ImageEncoder:
 
     Attributes:
         recipe: the keys of a run config that build the network; `backbone` is always among them.
-        rendering: how files become its inputs.
     """
 
     def __init__(
@@ -49,7 +49,6 @@ class ImageEncoder:
         device: str = "auto",
         rendering: Rendering = Rendering(),
     ) -> None:
-        self.rendering = rendering
         self.network, self.recipe, self.device = network.eval(), recipe, resolve_device(device)
         backbone, network.mirrored = network.backbone, recipe.get("mirror", False)
         if len(backbone.input_shape) != 3:
@@ -57,6 +56,18 @@ class ImageEncoder:
         self._mode = "L" if backbone.input_shape[0] == 1 else "RGB"
         self.kernel: Kernel = deepcopy(network.feature_kernel()).cpu()
         network.to(self.device)
+        self.rendering = rendering
+
+    @property
+    def rendering(self) -> Rendering:
+        """How files become its inputs."""
+        return self._rendering
+
+    @rendering.setter
+    def rendering(self, rendering: Rendering) -> None:
+        self._rendering = rendering
+        if self.pretrained:
+            self.pretrained.whole = rendering.whole
 
     @classmethod
     def open(cls, source: str | Path, image_size: int | None = None, device: str = "auto") -> Self:
@@ -90,12 +101,19 @@ class ImageEncoder:
     @property
     def side(self) -> int:
         """The largest that a picture is needed at, for `square` and for `thumbnail`."""
-        return max(self._square_side, THUMBNAIL_SIDE)
+        return max(self._square_side, SMALL_THUMBNAIL_SIDE)
 
     @property
     def pretrained(self) -> PretrainedBackbone | None:
         backbone = self.network.backbone
         return backbone if isinstance(backbone, PretrainedBackbone) else None
+
+    @property
+    def stretches(self) -> bool:
+        """Whether a square is made by stretching an image, and not by cutting it."""
+        return self.rendering.whole or bool(
+            self.pretrained and self.pretrained.preprocessing.squash
+        )
 
     @property
     def _square_side(self) -> int:
@@ -110,22 +128,36 @@ class ImageEncoder:
         rendering = as_plain_data(self.rendering)
         return describe(self.network) | {"config": self.recipe, "rendering": rendering}
 
+    def weights_digest(self) -> str:
+        return tensor_fingerprint(self.network.state_dict())
+
+    def cache_key(self) -> str:
+        """A digest of all that decides a file's features."""
+        how = [as_plain_data(self.rendering), self.recipe.get("mirror"), describe(self.network)]
+        arithmetic = [self.device.type, torch.get_float32_matmul_precision()]
+        return fingerprint([self.weights_digest(), PATCHES in self.name, how, arithmetic])
+
     def square(self, picture: Image.Image) -> Tensor:
         return as_tensor(self._framed(picture.convert(self._mode), self._square_side))
 
-    def thumbnail(self, picture: Image.Image) -> bytes:
+    def square_of_thumbnail(self, small: Image.Image) -> Tensor:
+        """With a margin for the network to cut off, since a thumbnail is what it saw."""
+        side = self.pretrained.preprocessing.size if self.pretrained else self._square_side
+        before = round((self._square_side - side) / 2)
+        seen = as_tensor(small.convert(self._mode).resize((side, side), Image.Resampling.BICUBIC))
+        return torch.nn.functional.pad(seen, [before, self._square_side - side - before] * 2)
+
+    def thumbnail(self, picture: Image.Image, most: int = THUMBNAIL_SIDE) -> bytes:
         """What the network sees of a picture."""
         seen = self.pretrained.preprocessing.size / self._square_side if self.pretrained else 1
-        side = min(THUMBNAIL_SIDE, *picture.size)
+        side = min(most, *picture.size)
         square = self._framed(picture, round(side / seen))
         return thumbnail(ImageOps.crop(square, (square.width - side) // 2))
 
     def embed(self, squares: Iterable[tuple[T, Tensor]]) -> Iterator[tuple[list[T], Tensor]]:
         """Batches of keys and features `(items, d)`, from keys and what `square` gave."""
-        if self.pretrained:
-            self.pretrained.whole = self.rendering.whole
         waiting = iter(squares)
-        while batch := list(islice(waiting, _BATCH)):
+        while batch := list(islice(waiting, BATCH)):
             keys, images = zip(*batch, strict=True)
             with within_memory("the encoder", "image_size"):
                 inputs = torch.stack(images).to(self.device).float().div_(255)
@@ -133,5 +165,4 @@ class ImageEncoder:
             yield list(keys), features
 
     def _framed(self, picture: Image.Image, side: int) -> Image.Image:
-        squash = bool(self.pretrained and self.pretrained.preprocessing.squash)
-        return replace(self.rendering, whole=self.rendering.whole or squash).square(picture, side)
+        return replace(self.rendering, whole=self.stretches).square(picture, side)

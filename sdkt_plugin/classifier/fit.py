@@ -1,9 +1,11 @@
 """From a labelled folder or CSV file to a classifier, and the figures that say how good it is."""
 
+import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +18,7 @@ from sdkt_plugin.api.head import Head
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.backbones.pretrained import PATCHES
 from sdkt_plugin.base.errors import SdktError, SdktWarning, some, suggest
-from sdkt_plugin.base.progress import notice, track
+from sdkt_plugin.base.progress import notice
 from sdkt_plugin.base.settings import (
     NonNegativeInt,
     PositiveInt,
@@ -24,16 +26,23 @@ from sdkt_plugin.base.settings import (
     field_names,
     validate,
 )
+from sdkt_plugin.classifier.embedding import Embedded, embed_labelled
 from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
-from sdkt_plugin.classifier.image_classifier import ImageClassifier
+from sdkt_plugin.classifier.fitted import Fitted, Suspect
+from sdkt_plugin.classifier.image_classifier import ImageClassifier, Provenance
+from sdkt_plugin.classifier.model_file import load_classifier
+from sdkt_plugin.classifier.wishes import Wishes
 from sdkt_plugin.data.images import PixelOptions, choose_rendering, read_image
 from sdkt_plugin.data.own.columns import TableOptions
-from sdkt_plugin.data.own.copies import Sightings
 from sdkt_plugin.data.own.entry import LabelledImage, labels_of
-from sdkt_plugin.data.own.labelled import read_labelled
+from sdkt_plugin.data.own.labelled import read_labelled, require_classes
 from sdkt_plugin.explain.verdicts import Item
+from sdkt_plugin.fitting.conformal import HeldOutScores
 from sdkt_plugin.fitting.folds import Scores, make_folds, out_of_fold
 from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_calibrated, fit_full_gp, strategy_for
+from sdkt_plugin.fitting.suspects import find_suspects
+
+Paths = Path | str | Iterable[Path | str]
 
 # The full GP is only a yardstick, and its cost grows with the cube of the images.
 MAX_IMAGES_FOR_THE_GP = 4000
@@ -49,111 +58,135 @@ class _Settings(PixelOptions, TableOptions):
     patches: bool | None = None
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A classifier, and how it came about.
-
-    Attributes:
-        images: the images that it was fitted on, and `kept` those of them that it reads.
-        sparse, gp: cross-validated scores of this kind of head and of the full GP, on the same
-            folds; None where they could not be measured.
-        tuned: the settings that `tune` chose on those folds.
-        copies: how many images repeat another, or nearly. Each shares its fold with that one.
-    """
-
-    classifier: ImageClassifier
-    images: Sequence[LabelledImage]
-    kept: Sequence[LabelledImage]
-    folds: int
-    sparse: Scores | None
-    gp: Scores | None
-    tuned: dict[str, Any] = field(default_factory=dict)
-    copies: int = 0
-
-    def summary(self) -> dict[str, Any]:
-        """Plain data, as `sdkt fit --json` prints it."""
-        classes, sizes = self.classifier.classes, Counter(image.label for image in self.images)
-
-        def named(scores: Scores | None) -> dict[str, Any] | None:
-            if scores is None:
-                return None
-            return asdict(scores) | {"recall": dict(zip(classes, scores.recall, strict=True))}
-
-        return {
-            "encoder": self.classifier.encoder.name,
-            "strategy": self.classifier.strategy,
-            "tuned": self.tuned,
-            "stored_values": int(self.classifier.head.stored_values),
-            "classes": {name: sizes[name] for name in classes},
-            "folds": self.folds,
-            "copies": self.copies,
-            "groups": len({image.group for image in self.images} - {None}),
-            "rendering": as_plain_data(self.classifier.encoder.rendering),
-            "sparse": named(self.sparse),
-            "gp": named(self.gp),
-            "temperature": self.classifier.head.calibration.temperature,
-            "kept": [{"path": str(image.path), "label": image.label} for image in self.kept],
-        }
-
-
 def fit_images(
-    source: Path | str,
+    source: Paths,
     encoder: str | Path = DEFAULT_ENCODER,
     *,
     thumbnails: bool = True,
     skip_unreadable: bool = False,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
+    keep: Paths = (),
+    forbid: Paths = (),
+    start: ImageClassifier | Path | str | None = None,
 ) -> Fitted:
     """Fit a classifier to one subfolder a class, or to a table of paths and labels.
 
     Args:
+        source: one or several. A later one's label for a file replaces an earlier one's.
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
         thumbnails: if false, the classifier holds neither pictures nor paths.
         settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
             others on the folds; `image_size` for a pretrained encoder; `patches`, to join its mean
             patch token, as the default encoder does; the folds' `seed`; and how files are read:
             `framing`, `levels`, `bands`, and `label_column` and the other options of a table.
+        keep, forbid: labelled files, or folders of them, that must be evidence, or must not.
+        start: an earlier model. Its encoder is used, and its settings and kept images stay.
     """
-    checked, of_strategy = _check(settings or {})
-    listed = read_labelled(Path(source), checked)
-    if encoder == DEFAULT_ENCODER if checked.patches is None else checked.patches:
-        encoder = str(encoder).removesuffix(PATCHES) + PATCHES
-    network = ImageEncoder.open(encoder, checked.image_size, device)
-    paths, seen = (image.path for image in listed), Sightings()
-    network.rendering = choose_rendering(paths, checked, whole=checked.framing == "whole")
-    features = _embed(network, listed, seen, skip_unreadable)
-    images, (groups, copies) = seen.images, seen.groups(features)
-    classes = sorted({image.label for image in images})
+    earlier = load_classifier(start, device) if isinstance(start, Path | str) else start
+    given = _continued(earlier, settings or {}, encoder) if earlier else settings or {}
+    checked, of_strategy = _check(given)
+    listed = _read(_listed(source), checked)
+    wishes = Wishes.of(listed, _listed(keep), _listed(forbid))
+    network = deepcopy(earlier.encoder) if earlier else _open(encoder, checked, device)
+    if not earlier or given.keys() & {"framing", *field_names(PixelOptions)}:
+        paths = (image.path for image in listed)
+        network.rendering = choose_rendering(paths, checked, whole=checked.framing == "whole")
+    embedded = _embed(network, listed, skip_unreadable)
+    images, features = embedded.images, embedded.features
+    classes, (groups, copies) = sorted(labels_of(images)), embedded.seen.groups(features)
     numbers = {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([numbers[image.label] for image in images])
 
     strategy = strategy_for(checked.strategy, len(classes), of_strategy)
     grid = {k: v for k, v in strategy.tuning_grid.items() if checked.tune and k not in of_strategy}
     folds = make_folds(features, labels, groups, checked.seed)
-    fitted = fit_calibrated(strategy, network.kernel, features, labels, folds, grid=grid)
+    doubts = find_suspects(network.kernel, features, labels)
+    steering = wishes.steering(embedded, strategy, [each.position for each in doubts], earlier)
+    fitted = fit_calibrated(
+        strategy, network.kernel, features, labels, folds, grid=grid, steering=steering
+    )
     (head, positions), held_out = _apart_from_its_images(fitted.head), fitted.held_out
+    kept = [images[position] for position in positions]
+    wishes.require_met(kept)
     gp = None
     if len(images) > MAX_IMAGES_FOR_THE_GP:
         notice(f"The full GP is left out of the comparison above {MAX_IMAGES_FOR_THE_GP} images.")
     elif folds:
         gp = out_of_fold(partial(fit_full_gp, network.kernel), features, labels, folds).scores()
 
-    kept = [images[i] for i in positions]
+    sparse, plain = held_out.scores() if held_out else None, as_plain_data(strategy.settings)
+    provenance = Provenance(
+        {key: plain[key] for key in of_strategy} | fitted.tuned | {"seed": checked.seed},
+        dict(Counter(image.label for image in images)),
+        sparse.accuracy if sparse else None,
+        frozenset(embedded.files if thumbnails else ()),
+    )
     classifier = ImageClassifier(
         network,
         head,
         classes,
-        [
-            _item(image, number, network if thumbnails else None)
-            for number, image in enumerate(kept, 1)
-        ],
+        [_item(image, n, network if thumbnails else None) for n, image in enumerate(kept, 1)],
         held_out.novelty_threshold() if held_out else None,
         checked.strategy,
+        HeldOutScores.of(held_out, head.calibration) if held_out else None,
+        provenance,
     )
-    sparse = held_out.scores() if held_out else None
     _warn_of_weak_classes(classes, sparse, head.predict(features[None]).labels[0])
-    return Fitted(classifier, images, kept, len(folds), sparse, gp, fitted.tuned, copies)
+    suspects = [Suspect(images[position], classes[label], p) for position, label, p in doubts]
+    found = len(folds), sparse, gp, fitted.tuned, copies, suspects, embedded.computed
+    return Fitted(classifier, images, kept, *found)
+
+
+def _listed(paths: Paths) -> list[Path]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [Path(path).expanduser() for path in several]
+
+
+def _read(sources: Sequence[Path], options: TableOptions) -> list[LabelledImage]:
+    if not sources:
+        raise SdktError("there is nothing to fit on; give a folder or a table")
+    images = read_labelled(sources[0], options, alone=len(sources) == 1)
+    for source in sources[1:]:
+        before = {image.path.resolve(): image for image in images}
+        later = [
+            replace(image, path=old.path, group=image.group or old.group)
+            for image in read_labelled(source, options, alone=False)
+            for old in [before.get(image.path.resolve(), image)]
+        ]
+        relabelled = {image.path for image in later}
+        images = [image for image in images if image.path not in relabelled] + later
+    require_classes(images, sources[0])
+    return images
+
+
+def _open(encoder: str | Path, settings: _Settings, device: str) -> ImageEncoder:
+    if encoder == DEFAULT_ENCODER if settings.patches is None else settings.patches:
+        encoder = str(encoder).removesuffix(PATCHES) + PATCHES
+    return ImageEncoder.open(encoder, settings.image_size, device)
+
+
+def _continued(
+    earlier: ImageClassifier, settings: dict[str, Any], encoder: str | Path
+) -> dict[str, Any]:
+    """The earlier settings under the new ones. Another strategy has settings of its own."""
+    network, name = earlier.encoder, str(encoder).removesuffix(PATCHES)
+    own = {
+        "image_size": network.network.backbone.input_shape[-1],
+        "patches": PATCHES in network.name,
+    }
+    changed = [key for key in own if settings.get(key, own[key]) != own[key]]
+    if Path(name).is_dir():
+        same = ImageEncoder.open(name, device="cpu").weights_digest() == network.weights_digest()
+    else:
+        same = name in (DEFAULT_ENCODER, network.name.removesuffix(PATCHES))
+    if not same:
+        changed.append("--backbone")
+    if changed:
+        raise SdktError(f"--from brings its own encoder, {network.name}; leave out {some(changed)}")
+    if settings.get("strategy", earlier.strategy) != earlier.strategy:
+        return settings
+    return {"strategy": earlier.strategy, **earlier.provenance.settings, **settings}
 
 
 def _check(settings: dict[str, Any]) -> tuple[_Settings, dict[str, Any]]:
@@ -187,16 +220,14 @@ def _apart_from_its_images(head: Head) -> tuple[Head, list[int]]:
 
 
 def _embed(
-    encoder: ImageEncoder, listed: Sequence[LabelledImage], seen: Sightings, skip_unreadable: bool
-) -> Tensor:
-    """The features of the images that could be read, which `seen` lists afterwards."""
-    squares = seen.decode(listed, encoder.rendering, encoder.side, encoder.square, skip_unreadable)
-    batches = [features for _, features in encoder.embed(track(squares, "Embedding", len(listed)))]
-    if lost := labels_of(listed) - labels_of(seen.images):
+    encoder: ImageEncoder, listed: Sequence[LabelledImage], skip_unreadable: bool
+) -> Embedded:
+    embedded = embed_labelled(encoder, listed, skip_unreadable)
+    if lost := labels_of(listed) - labels_of(embedded.images):
         raise SdktError(
             f"no image of {_names(sorted(lost))} is readable; replace them, or remove the class"
         )
-    return torch.cat(batches)
+    return embedded
 
 
 def _item(image: LabelledImage, number: int, encoder: ImageEncoder | None) -> Item:

@@ -1,19 +1,48 @@
-"""A fitted classifier of image files."""
+"""A fitted classifier of images."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from sdkt_plugin.api.head import Head
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import track
+from sdkt_plugin.classifier.embedding import file_digest
 from sdkt_plugin.classifier.encoder import ImageEncoder
-from sdkt_plugin.data.images import find_images, read_images
-from sdkt_plugin.explain.report import Panel, Report
+from sdkt_plugin.classifier.matching import Matcher
+from sdkt_plugin.classifier.queries import Queries, sources_of
+from sdkt_plugin.data.images import InMemory, read_images
+from sdkt_plugin.explain.report import Overview, Panel, Report
+from sdkt_plugin.explain.thumbnails import SMALL_THUMBNAIL_SIDE, THUMBNAIL_SIDE
 from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN, Item, Judge, Verdict
+from sdkt_plugin.fitting.conformal import HeldOutScores, false_alarms_for
+from sdkt_plugin.fitting.folds import FALSE_ALARM_RATE
+
+_MOST_LARGE_THUMBNAILS = 1000
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a model knows of its own fit. Files of earlier releases know none of it.
+
+    Attributes:
+        settings: the strategy's, as they were given or tuned, and the folds' `seed`.
+        sizes: the labelled images of each class.
+        accuracy: cross-validated.
+        files: digests of the labelled files, so that they are not tested on or asked for again.
+    """
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    accuracy: float | None = None
+    files: frozenset[bytes] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +53,7 @@ class ImageClassifier:
         kept: the images behind the head's vectors, in their order.
         novelty_threshold: None if there were too few images to cross-validate.
         strategy: the registered name of what fitted the head.
+        held_out: what conformal sets and other thresholds are made from.
     """
 
     encoder: ImageEncoder
@@ -32,55 +62,128 @@ class ImageClassifier:
     kept: Sequence[Item]
     novelty_threshold: float | None
     strategy: str = "rvm-shared"
+    held_out: HeldOutScores | None = None
+    provenance: Provenance = Provenance()
 
     def predict(
         self,
-        paths: Iterable[Path | str],
+        paths: Queries,
         *,
         evidence: int = EVIDENCE_SHOWN,
         thumbnails: bool = False,
         skip_unreadable: bool = False,
+        coverage: float | None = None,
+        false_alarms: float | None = None,
+        novelty_threshold: float | None = None,
     ) -> Iterator[Verdict]:
-        """A verdict for each file, and each image under each folder, a batch at a time.
+        """A verdict for each image, a batch at a time.
 
         Args:
+            paths: files, folders, PIL images, arrays with their channels last, bytes or binary
+                streams: one, or any iterable of them.
             evidence: how many contributions to keep for each image.
-            thumbnails: keep a thumbnail of each image, for `report`.
+            thumbnails: keep a thumbnail of each image and where it matches, for `report`.
+            coverage, false_alarms, novelty_threshold: see `judge`.
         """
-        encoder, files = self.encoder, _find(paths)
+        judge = self.judge(coverage, false_alarms, novelty_threshold)
+        for verdicts, _ in self.batches(
+            sources_of(paths), judge, evidence, thumbnails, skip_unreadable
+        ):
+            yield from verdicts
+
+    def to_label(
+        self, paths: Queries, count: int, *, skip_unreadable: bool = False
+    ) -> list[Verdict]:
+        """A varied choice of the images that it is least sure of, and was not fitted on."""
+        from sdkt_plugin.fitting.to_label import choose_to_label
+
+        if count < 1:
+            raise SdktError(f"{count} images cannot be chosen; ask for one or more")
+        known = self.provenance.files
+        new = [
+            s for s in sources_of(paths) if isinstance(s, InMemory) or file_digest(s) not in known
+        ]
+        if not (batches := list(self.batches(new, self.judge(), skip_unreadable=skip_unreadable))):
+            raise SdktError("no readable image is new to this model; give others")
+        verdicts = [verdict for batch, _ in batches for verdict in batch]
+        probabilities = torch.tensor([[*verdict.probabilities.values()] for verdict in verdicts])
+        features = torch.cat([features for _, features in batches])
+        return [verdicts[number] for number in choose_to_label(features, probabilities, count)]
+
+    def judge(
+        self,
+        coverage: float | None = None,
+        false_alarms: float | None = None,
+        novelty_threshold: float | None = None,
+    ) -> Judge:
+        """What turns features into verdicts.
+
+        Args:
+            coverage: the share of images of known classes whose `labels` are to hold the true one.
+            false_alarms: the share of them that is flagged as unlike every class; by default 5%,
+                or half of the misses that `coverage` allows.
+            novelty_threshold: the flag's threshold itself, in place of that share.
+        """
+        for name, share in (("coverage", coverage), ("false-alarms", false_alarms)):
+            if share is not None and not 0 < share < 1:
+                raise SdktError(f"--{name} is a share; give it above 0 and below 1, not {share:g}")
+            if share is not None and self.held_out is None:
+                raise SdktError(
+                    f"--{name} needs cross-validated scores, which this model lacks; fit it again, "
+                    "with two images a class or more"
+                )
+        if false_alarms is not None and novelty_threshold is not None:
+            raise SdktError("--false-alarms and --novelty-threshold say the same; keep one")
+        threshold = self.novelty_threshold if novelty_threshold is None else novelty_threshold
+        rate = false_alarms or false_alarms_for(coverage)
+        if self.held_out and novelty_threshold is None and rate != FALSE_ALARM_RATE:
+            threshold = self.held_out.novelty_threshold(rate)
+        bar = self.held_out.bar(coverage, threshold) if coverage and self.held_out else None
+        return Judge(self.head, self.classes, self.kept, threshold, bar)
+
+    def batches(
+        self,
+        sources: Iterable[Path | InMemory],
+        judge: Judge,
+        evidence: int = EVIDENCE_SHOWN,
+        thumbnails: bool = False,
+        skip_unreadable: bool = False,
+    ) -> Iterator[tuple[list[Verdict], Tensor]]:
+        """Verdicts with their features."""
+        encoder, count = self.encoder, len(sources) if isinstance(sources, Sized) else None
+        side = THUMBNAIL_SIDE if (count or 0) <= _MOST_LARGE_THUMBNAILS else SMALL_THUMBNAIL_SIDE
 
         def reduce(picture: Image.Image) -> tuple[bytes | None, Tensor]:
-            return encoder.thumbnail(picture) if thumbnails else None, encoder.square(picture)
+            return encoder.thumbnail(picture, side) if thumbnails else None, encoder.square(picture)
 
         read = read_images(
-            map(Path, files),
-            encoder.rendering,
-            encoder.side,
-            reduce,
-            skip_unreadable=skip_unreadable,
+            sources, encoder.rendering, encoder.side, reduce, skip_unreadable=skip_unreadable
         )
         queries = (
-            (Item(str(path), thumbnail=small), square)
-            for path, (small, square) in track(read, "Classifying", len(files))
+            (Item(str(source), thumbnail=small), square)
+            for source, (small, square) in track(read, "Classifying", count)
         )
-        judge = Judge(self.head, self.classes, self.kept, self.novelty_threshold)
-        for batch, features in self.encoder.embed(queries):
-            yield from judge.verdicts(batch, features, evidence)
+        if not thumbnails:
+            for items, features in encoder.embed(queries):
+                yield judge.verdicts(items, features, evidence), features
+            return
+        for items, features, grids in self._matcher.embed(queries):
+            verdicts = judge.verdicts(items, features, evidence)
+            yield (
+                [
+                    replace(v, match=self._matcher.places(v, g))
+                    for v, g in zip(verdicts, grids, strict=True)
+                ],
+                features,
+            )
 
     def report(self, verdicts: Sequence[Verdict], title: str = "Predictions") -> Report:
         """The report of some of this classifier's verdicts, for `write_html`."""
-        encoder = self.encoder.name
-        subtitle = f"{len(verdicts)} images, {len(self.classes)} classes, {encoder}"
-        panel = Panel(title, verdicts, set(self.kept) or None)
-        return Report(title, subtitle, self.classes, self.kept, [panel])
+        subtitle = f"{len(verdicts):,} images, {len(self.classes)} classes, {self.encoder.name}"
+        panel, known = Panel(title, verdicts, set(self.kept) or None), self.provenance
+        overview = Overview(known.accuracy, known.sizes, Counter(v.label for v in verdicts))
+        return Report(title, subtitle, self.classes, self.kept, [panel], overview=overview)
 
-
-def _find(paths: Iterable[Path | str]) -> list[str]:
-    """Every path is checked before the first image is read."""
-    files: list[str] = []
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        found = list(map(str, find_images(Path(path).expanduser())))
-        if not found:
-            raise SdktError(f"there is no image in {path}; give image files, or folders of them")
-        files += found
-    return files
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.encoder, self.kept)

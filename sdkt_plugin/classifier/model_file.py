@@ -10,9 +10,10 @@ from sdkt_plugin import registry
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import Format, under
 from sdkt_plugin.classifier.encoder import ImageEncoder
-from sdkt_plugin.classifier.image_classifier import ImageClassifier
+from sdkt_plugin.classifier.image_classifier import ImageClassifier, Provenance
 from sdkt_plugin.classifier.stored_head import pack, unpack, unpack_before_version_3
 from sdkt_plugin.explain.verdicts import Item
+from sdkt_plugin.fitting.conformal import HeldOutScores
 
 MODEL = Format("sdkt-model", 4)
 
@@ -28,7 +29,12 @@ def save_classifier(
         for number, item in enumerate(classifier.kept)
         if item.thumbnail
     }
+    known, held_out = classifier.provenance, classifier.held_out
+    tensors["files"] = torch.tensor([*map(list, sorted(known.files))], dtype=torch.uint8)
+    scores = vars(held_out) if held_out else {}
+    tensors |= {f"held_out/{name}": each for name, each in scores.items() if each is not None}
     content = {
+        "provenance": {name: getattr(known, name) for name in ("settings", "sizes", "accuracy")},
         "encoder": encoder.describe(),
         "classes": list(classifier.classes),
         "kept": [{"name": item.name, "label": item.label} for item in classifier.kept],
@@ -59,4 +65,10 @@ def _assemble(tensors: dict[str, Tensor], content: dict[str, Any], device: str) 
     thumbnails = {int(n): t.numpy().tobytes() for n, t in under("thumbnail/", tensors).items()}
     kept = [Item(**item, thumbnail=thumbnails.get(n)) for n, item in enumerate(content["kept"])]
     threshold = content["novelty_threshold"]
-    return ImageClassifier(encoder, head, content["classes"], kept, threshold, strategy)
+    scores = under("held_out/", tensors)
+    held_out = HeldOutScores(scores["needed"], scores.get("novelty")) if scores else None
+    files = frozenset(bytes(row.tolist()) for row in tensors.get("files", ()))
+    known = Provenance(**content.get("provenance", {}), files=files)
+    return ImageClassifier(
+        encoder, head, content["classes"], kept, threshold, strategy, held_out, known
+    )

@@ -1,14 +1,20 @@
 """Fits and verdicts as plain data, as rows of text, and as CSV."""
 
+import csv
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from sdkt_plugin.base.csv_file import write_rows
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.explain.verdicts import Verdict
 from sdkt_plugin.reports.result_table import number
+
+_MOST_COLUMNS = 25
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -27,6 +33,9 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
             for e in verdict.evidence
         ],
         "rest": verdict.rest,
+        "probabilities": dict(verdict.probabilities),
+        "novelty": verdict.novelty,
+        **({} if verdict.labels is None else {"labels": list(verdict.labels)}),
     }
 
 
@@ -34,6 +43,8 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     rows = []
     for v in verdicts:
         note = "unlike every class" if v.novel else "unsure" if v.unsure else ""
+        if verdict_set := (v.labels or ())[1:]:
+            note = f"or {', '.join(verdict_set)}"
         top = "".join(
             f"{e.relation} {e.item.name} ({e.contribution:+.2f})" for e in v.in_favour[:1]
         )
@@ -41,7 +52,7 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     return ["image", "label", "probability", "note", "top evidence"], rows
 
 
-def write_csv(verdicts: Iterable[Verdict], path: Path, evidence: int) -> None:
+def write_csv(verdicts: Sequence[Verdict], path: Path, evidence: int) -> None:
     """One row an image, with three columns for each of `evidence` contributions."""
     columns = ["path", "label", "probability", "unlike_every_class"]
     numbered = [
@@ -49,14 +60,57 @@ def write_csv(verdicts: Iterable[Verdict], path: Path, evidence: int) -> None:
         for rank in range(evidence)
         for name in ("path", "label", "contribution")
     ]
+    sets = ["labels"] * (verdicts[0].labels is not None)
+    later = ["novelty", *sets, *(f"probability_{name}" for name in verdicts[0].probabilities)]
 
     def row(verdict: Verdict) -> list[Any]:
         record = verdict_record(verdict)
+        record["path"] = _seen_from(path, verdict.query.name)
         cells = [record[name] for name in columns]
         cells += [cell for entry in record["evidence"] for cell in entry.values()]
-        return cells + [""] * (len(columns + numbered) - len(cells))
+        cells += [""] * (len(columns + numbered) - len(cells))
+        labels = ["|".join(verdict.labels or ())] * len(sets)
+        return [*cells, verdict.novelty, *labels, *verdict.probabilities.values()]
 
-    write_rows(path, chain([columns + numbered], map(row, verdicts)))
+    write_rows(path, chain([columns + numbered + later], map(row, verdicts)))
+
+
+def write_to_label(verdicts: Iterable[Verdict], path: Path) -> None:
+    """With an empty `label`, for a person to fill in."""
+    rows = ([_seen_from(path, v.query.name), "", v.label, v.probability] for v in verdicts)
+    write_rows(path, chain([["path", "label", "suggested", "probability"]], rows))
+
+
+def require_unlabelled(path: Path) -> None:
+    """Refuse to replace a table to label once somebody has worked on it."""
+    with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace") as file:
+        rows = csv.DictReader(file)
+        if rows.fieldnames and ("label" not in rows.fieldnames or any(r["label"] for r in rows)):
+            raise SdktError(f"{path} may hold labels already; name another file with --csv")
+
+
+def _seen_from(table: Path, name: str) -> str:
+    """A table's relative paths start from its own folder."""
+    if os.path.isabs(name):
+        return name
+    return os.path.relpath(Path(name).parent.resolve() / Path(name).name, table.parent.resolve())
+
+
+def confusion_table(
+    confusion: Mapping[str, Mapping[str, int]], recall: Mapping[str, float | None]
+) -> Table:
+    """A row for each true class, and a column for each answer unless they are too many."""
+    answers = list(confusion) if len(confusion) <= _MOST_COLUMNS else []
+    rows = [
+        [
+            name,
+            str(sum(row.values())),
+            number(recall[name] and 100 * (recall[name] or 0), 1),
+            *(str(row[a]) for a in answers),
+        ]
+        for name, row in confusion.items()
+    ]
+    return ["class", "images", "recall %", *(f"as {name}" for name in answers)], rows
 
 
 def score_table(summary: Mapping[str, Any]) -> Table:

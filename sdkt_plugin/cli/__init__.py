@@ -17,8 +17,9 @@ from sdkt_plugin.cli import (
     compare,
     data,
     explain,
-    images,
+    fit,
     listing,
+    model,
     studies,
     sweep,
     sync,
@@ -32,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (benchmark, bench, studies, sweep, compare, sync, explain, images, listing):
+for module in (benchmark, bench, studies, sweep, compare, sync, explain, fit, model, listing):
     app.add_typer(module.app)
 app.add_typer(data.app, name="data", help="Prepare datasets.")
 app.add_typer(bench.episodes_app, name="episodes", help="Hand test episodes to other code.")

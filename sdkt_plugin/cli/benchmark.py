@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.cli import options
+from sdkt_plugin.cli.model import evaluate_model
 from sdkt_plugin.cli.output import print_results
 
 app = typer.Typer()
@@ -47,13 +49,24 @@ def run(
 )
 def evaluate(
     values: options.Values,
-    run_dir: options.RunDir,
+    run_dir: Annotated[
+        Path, typer.Argument(help="A folder that sdkt run made, or a file that sdkt fit made.")
+    ],
     split: options.Split = "test",
+    html: Annotated[
+        Path | None, typer.Option(help="Write a model's mistakes to this file.")
+    ] = None,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
     as_json: options.Json = False,
 ) -> None:
-    """Test a trained run again: under another strategy, protocol or dataset."""
+    """Test a trained run again: under another strategy, protocol or dataset. Or a model."""
+    if run_dir.is_file():
+        if split != "test" or tracking_uri:
+            raise SdktError("--split and --tracking-uri are for a run, not a model; leave them out")
+        return evaluate_model(run_dir, values, html, as_json)
+    if html:
+        raise SdktError("--html is for a model file; for a run, use sdkt explain")
     from sdkt_plugin.engine.evaluation import Tester
 
     tracker = options.tracker_beside(run_dir, tracking_uri, no_tracking)

@@ -30,6 +30,9 @@ Format = Annotated[
     Literal["terminal", "csv", "markdown", "latex"],
     Option("--format", help="How the table is printed."),
 ]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Warn of unreadable images instead of stopping.")
+]
 Values = dict[str, Any]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

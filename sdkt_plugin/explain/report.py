@@ -1,7 +1,8 @@
 """What a report holds, and its one self-contained HTML file."""
 
+import re
 from base64 import b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sdkt_plugin.base.storage import atomic_path
 from sdkt_plugin.explain.faithfulness import Faithfulness
-from sdkt_plugin.explain.verdicts import UNSURE_BELOW, Item, Verdict
+from sdkt_plugin.explain.verdicts import UNSURE_BELOW, Item, Places, Verdict
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,33 @@ class Doubt:
 
 
 @dataclass(frozen=True)
+class Overview:
+    """A model in figures, by class.
+
+    Attributes:
+        accuracy: cross-validated on its labelled images, of which it had `sizes`.
+        answers: how often it gave each.
+        confusion: of a test, by true class and then by answer.
+    """
+
+    accuracy: float | None
+    sizes: Mapping[str, int]
+    answers: Mapping[str, int]
+    confusion: Mapping[str, Mapping[str, int]] | None = None
+
+    @property
+    def right(self) -> int:
+        return sum(row[name] for name, row in (self.confusion or {}).items())
+
+
+@dataclass(frozen=True)
 class Report:
     """Some methods' verdicts on the same queries.
 
     Attributes:
         support: the labelled images to show: all of an episode's, or those that a model kept.
         doubts: None where the labels were not examined.
+        overview: None for the methods of an episode.
     """
 
     title: str
@@ -60,6 +82,7 @@ class Report:
     support: Sequence[Item]
     panels: Sequence[Panel]
     doubts: Sequence[Doubt] | None = None
+    overview: Overview | None = None
 
     @property
     def queries(self) -> list[Item]:
@@ -79,12 +102,18 @@ def write_html(report: Report, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"data_uri": _data_uri, "percent": percent, "signed": signed}
+    environment.filters |= {
+        "data_uri": _data_uri,
+        "percent": percent,
+        "signed": signed,
+        "veil": _veil,
+    }
     items = [*report.support, *report.queries]
     page = environment.get_template("report.html").stream(
         report=report,
         numbers={item: number for number, item in enumerate(items)},
         labelled=any(query.label is not None for query in report.queries),
+        classes={name: number for number, name in enumerate(sorted(report.classes))},
         unsure_below=UNSURE_BELOW,
     )
     with atomic_path(path) as scratch:
@@ -99,6 +128,12 @@ def signed(value: float) -> str:
 def percent(share: float) -> str:
     """Nothing reads as certain, or as impossible."""
     return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
+def _veil(places: Places) -> str:
+    """An SVG path over all other places."""
+    runs = ((y, run) for y, row in enumerate(places) for run in re.finditer(r"\.+", row))
+    return "".join(f"M{run.start()} {y}H{run.end()}v1H{run.start()}z" for y, run in runs)
 
 
 def _data_uri(thumbnail: bytes) -> str:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sdkt_plugin.data.images import crop_square
 
-THUMBNAIL_SIDE = 112
+THUMBNAIL_SIDE, SMALL_THUMBNAIL_SIDE = 224, 112
 
 
 def thumbnail(picture: Image.Image) -> bytes:

@@ -1,7 +1,8 @@
 """Predictions as a person reads them: a label, and the images that spoke for and against it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,13 @@ from torch import Tensor
 from sdkt_plugin.api.episode import class_scores
 from sdkt_plugin.api.head import Explanation, Head
 from sdkt_plugin.api.kernel_head import KernelHead
+from sdkt_plugin.fitting.conformal import label_sets
 
 UNSURE_BELOW = 0.8
 EVIDENCE_SHOWN = 6
+
+Places = tuple[str, ...]
+"""A square grid over an image, row by row, with `#` for a place that counts and `.` otherwise."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -48,7 +53,10 @@ class Verdict:
     Attributes:
         evidence: the contributions of greatest size, from most in favour to most against.
         rest: the sum of the other contributions.
-        novel: whether the query is unlike every class.
+        novel: whether the query is unlike every class, which `novelty` measures.
+        probabilities: of every class, by name.
+        labels: the conformal set, likeliest first, if one was asked for.
+        match: the places of the query and of its `top` image in which they are alike.
     """
 
     query: Item
@@ -61,6 +69,10 @@ class Verdict:
     intercept: float = 0.0
     evidence: tuple[Evidence, ...] = ()
     rest: float = 0.0
+    probabilities: Mapping[str, float] = field(default_factory=dict, hash=False)
+    novelty: float | None = None
+    labels: tuple[str, ...] | None = None
+    match: tuple[Places, Places] | None = None
 
     @property
     def mistaken(self) -> bool:
@@ -70,6 +82,11 @@ class Verdict:
     def in_favour(self) -> list[Evidence]:
         """The evidence for the answer: first the images that the query is like."""
         return sorted((e for e in self.evidence if e.contribution > 0), key=lambda e: not e.alike)
+
+    @property
+    def top(self) -> Item | None:
+        """The image that speaks most for the answer by being like the query."""
+        return next((e.item for e in self.in_favour if e.alike), None)
 
     @property
     def against(self) -> list[Evidence]:
@@ -87,12 +104,14 @@ class Judge:
     Attributes:
         support: the items that the head's `index` points to.
         novelty_threshold: the `Prediction.novelty` above which a query is unlike every class.
+        bar: the probability that puts a label in a conformal set; None for no sets.
     """
 
     head: Head
     classes: Sequence[str]
     support: Sequence[Item]
     novelty_threshold: float | None = None
+    bar: float | None = None
 
     def verdicts(
         self, queries: Sequence[Item], inputs: Tensor, evidence: int = EVIDENCE_SHOWN
@@ -100,10 +119,14 @@ class Judge:
         """Predict for `inputs` `(queries, ...)`, and keep `evidence` contributions for each."""
         prediction = self.head.predict(inputs[None])
         scores, ranked = prediction.scores[0].topk(2)
-        probabilities = prediction.probabilities[0].gather(1, ranked).tolist()
-        novel = [False] * len(queries)
+        every = prediction.probabilities[0]
+        probabilities, novel = every.gather(1, ranked).tolist(), [False] * len(queries)
+        novelty = (
+            [None] * len(queries) if prediction.novelty is None else prediction.novelty[0].tolist()
+        )
         if self.novelty_threshold is not None and prediction.novelty is not None:
             novel = (prediction.novelty[0] > self.novelty_threshold).tolist()
+        sets = self._sets(every, torch.tensor(novel))
         reasons = self._reasons(inputs, ranked[:, 0], evidence)
         return [
             Verdict(
@@ -115,8 +138,20 @@ class Judge:
                 float(scores[number, 0]),
                 novel[number],
                 *reasons[number],
+                dict(zip(self.classes, every[number].tolist(), strict=False)),
+                novelty[number],
+                sets[number],
             )
             for number, (first, second) in enumerate(ranked.tolist())
+        ]
+
+    def _sets(self, probabilities: Tensor, novel: Tensor) -> list[Any]:
+        if self.bar is None:
+            return [None] * len(novel)
+        sizes = label_sets(probabilities, novel, self.bar).sum(1).tolist()
+        ranked = probabilities.argsort(dim=1, descending=True, stable=True).tolist()
+        return [
+            tuple(self.classes[c] for c in row[:n]) for row, n in zip(ranked, sizes, strict=True)
         ]
 
     def _reasons(

@@ -49,12 +49,14 @@ class OutOfFold:
         return replace(fitted, by_deviation=by_deviation)
 
     def novelty_threshold(self) -> float | None:
-        """The conformal quantile that a new image of a known class exceeds at the stated rate."""
-        if self.prediction.novelty is None:
-            return None
-        count = len(self.labels)
-        rank = min(math.ceil((count + 1) * (1 - FALSE_ALARM_RATE)), count)
-        return float(self.prediction.novelty.kthvalue(rank).values)
+        novelty = self.prediction.novelty
+        return None if novelty is None else exceeded_at(FALSE_ALARM_RATE, novelty)
+
+
+def exceeded_at(rate: float, scores: Tensor) -> float:
+    """The conformal quantile that a new item's score exceeds at this rate, or else the highest."""
+    rank = min(math.ceil((len(scores) + 1) * (1 - rate)), len(scores))
+    return float(scores.kthvalue(rank).values)
 
 
 def make_folds(

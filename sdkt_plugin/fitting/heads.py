@@ -28,6 +28,14 @@ VECTORS_A_CLASS = 5
 
 
 @dataclass(frozen=True)
+class Steering:
+    """Masks `(items,)` of the items that a head must keep, and of those that it may not."""
+
+    keep: Tensor
+    forbid: Tensor
+
+
+@dataclass(frozen=True)
 class Calibrated:
     """A head with its out-of-fold temperature.
 
@@ -50,12 +58,14 @@ def fit_calibrated(
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     by_deviation: bool = True,
+    steering: Steering | None = None,
 ) -> Calibrated:
     """Every fold has a whole fit of its own, metric included, so none has seen what it predicts.
 
     Args:
         grid: values of settings, of which the most accurate out of fold are taken.
         by_deviation: see `Calibration`.
+        steering: of the final fit alone, since it may rest on labels that a fold holds out.
     """
 
     def fit(point: Mapping[str, Any]) -> partial[Head]:
@@ -68,7 +78,7 @@ def fit_calibrated(
             points = tuning_points(grid or {})
             tried = ((point, out_of_fold(fit(point), features, labels, folds)) for point in points)
             tuned, held_out = max(tried, key=lambda each: each[1].scores().balanced_accuracy)
-        head = fit(tuned)(features, labels)
+        head = fit(tuned)(features, labels, steering)
     # Without folds, the fit's own items have to do.
     judged = held_out or OutOfFold(labels, head.predict(features[None]))
     return Calibrated(replace(head, calibration=judged.calibration(by_deviation)), held_out, tuned)
@@ -90,16 +100,34 @@ def strategy_for(name: str, classes: int, settings: Mapping[str, Any]) -> Strate
     return strategy
 
 
-def fit_balanced(strategy: Strategy, kernel: Kernel, features: Tensor, labels: Tensor) -> Any:
-    """Fit with each small class repeated up to the mean size, or least squares would ignore it.
-
-    The head's `index` and `kept` are of `features`.
-    """
+def balanced(labels: Tensor) -> Tensor:
+    """Ascending positions, with each small class repeated up to the mean size."""
     sizes = labels.bincount()
-    repeats = (len(labels) // len(sizes) // sizes).clamp_min(1)
-    if int(repeats.max()) == 1:
+    return torch.repeat_interleave((len(labels) // len(sizes) // sizes).clamp_min(1)[labels])
+
+
+def fit_balanced(
+    strategy: Strategy,
+    kernel: Kernel,
+    features: Tensor,
+    labels: Tensor,
+    steering: Steering | None = None,
+) -> Any:
+    """Fit the `balanced` items, or least squares would ignore a small class.
+
+    The head's `index` and `kept` are of `features`. A strategy that cannot be steered is fitted
+    without the forbidden items.
+    """
+    source = balanced(labels)
+    if steering and (steering.keep | steering.forbid).any():
+        first = source.diff(prepend=source[:1] - 1) > 0
+        steered = strategy.steered(steering.keep[source] & first, steering.forbid[source])
+        strategy, source = (
+            steered or strategy,
+            source if steered else source[~steering.forbid[source]],
+        )
+    if torch.equal(source, torch.arange(len(labels), device=source.device)):
         return strategy.fit(kernel, features[None], labels[None])
-    source = torch.repeat_interleave(repeats[labels])
     head = strategy.fit(kernel, features[source][None], labels[source][None])
     if isinstance(head, KernelHead):
         head = replace(head, index=torch.where(head.index < 0, -1, source[head.index]))

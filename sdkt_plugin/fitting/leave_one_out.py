@@ -8,7 +8,7 @@ from torch import Tensor
 from sdkt_plugin.api.episode import class_scores, code_targets, count_ways
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.kernels import kernel_design
-from sdkt_plugin.strategies.smoother import Smoother
+from sdkt_plugin.strategies.smoother import Smoother, count_copies
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,12 @@ class LeaveOneOut:
 
 
 def leave_one_out(kernel: Kernel, features: Tensor, labels: Tensor) -> LeaveOneOut:
-    """For features `(items, d)`."""
+    """For features `(items, d)`. Copies are left out together."""
     ways = count_ways(labels)
     targets = code_targets(labels[None], ways)
+    copies, _ = count_copies(features[None], targets)
     with evaluating(kernel):
-        smoother = Smoother.of(kernel_design(kernel, features[None]), targets)
+        smoother = Smoother.of(kernel_design(kernel, features[None]), targets, copies)
     noise, _ = smoother.best_noise()
     scores = class_scores(targets - smoother.held_out_residuals(noise), ways)[0]
     return LeaveOneOut(scores, 1 - scores.gather(1, labels[:, None])[:, 0], float(noise))

@@ -48,6 +48,7 @@ class RVM(KernelStrategy):
     shared: ClassVar[bool] = False
     regression = True
     _start: rvm.Fit | None = None
+    _steering: tuple[Tensor, Tensor] | None = None
     search_space: ClassVar[Mapping[str, Any]] = {
         "noise": {"loguniform": [0.01, 1.0]},
         "learn_noise": {"choice": [False, True]},
@@ -63,9 +64,17 @@ class RVM(KernelStrategy):
         warm._start = warm_start
         return warm
 
+    def steered(self, keep: Tensor, forbid: Tensor) -> Self:
+        bound = copy.copy(self)
+        bound._steering = keep, forbid
+        return bound
+
     def solve(self, support: Support) -> KernelHead:
         design, budget = support.design, self.settings.max_vectors
         solve = partial(self._solve, targets=support.targets, price=self._price(support))
+        if self._steering:
+            among = slice(None) if support.candidates is None else support.candidates
+            solve = partial(solve, keep=self._steering[0][among], forbid=self._steering[1][among])
         if budget and not self.shared and support.targets.shape[-1] > 1:
             # Separate heads cannot keep to a common budget, so they pick from a shared shortlist.
             shortlist = solve(design, shared=True, max_vectors=budget).kept[..., 0]

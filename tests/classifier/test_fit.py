@@ -217,7 +217,10 @@ def test_a_mistake_gets_one_line_and_no_model(fit, labelled, words, expected):
 def test_fit_logs_its_cross_validation_and_names_no_image(
     sdkt, labelled, trained_run, mlflow_runs, uri
 ):
-    printed = sdkt("fit", labelled, "--out", "model", "--encoder", trained_run, "--json").json
+    command = ["fit", labelled, "--out", "model", "--encoder", trained_run, "--overwrite", "--json"]
+    sdkt(*command)
+    assert not mlflow_runs(uri)[1]
+    printed = sdkt(*command, "--track").json
     (run,) = mlflow_runs(uri)[1]
     assert run.data.metrics["accuracy"] == printed["sparse"]["accuracy"]
     assert run.data.metrics["gp_accuracy"] == printed["gp"]["accuracy"]

@@ -3,9 +3,11 @@
 from sdkt_plugin.data.images.decoding import MAX_PIXELS
 from sdkt_plugin.data.images.levels import PixelOptions, choose_rendering
 from sdkt_plugin.data.images.reading import (
+    InMemory,
     UnreadableImagesError,
     find_images,
     has_image_suffix,
+    in_threads,
     read_image,
     read_images,
 )
@@ -13,6 +15,7 @@ from sdkt_plugin.data.images.rendering import Rendering, as_tensor, crop_square,
 
 __all__ = [
     "MAX_PIXELS",
+    "InMemory",
     "PixelOptions",
     "Rendering",
     "UnreadableImagesError",
@@ -21,6 +24,7 @@ __all__ = [
     "crop_square",
     "find_images",
     "has_image_suffix",
+    "in_threads",
     "read_image",
     "read_images",
     "to_square",

@@ -71,9 +71,26 @@ def decode(file: IO[bytes], bands: Sequence[int] = (), side: int | None = None) 
 
         _check_size(*Image.open(file, formats=["PNG"]).size)
         file.seek(0)
-        values = imagecodecs.png_decode(file.read())
-        return _with_alpha(values, has_alpha=values.shape[2] in (2, 4))
+        return decoded_from(imagecodecs.png_decode(file.read()))
     return _pillow(file, side)
+
+
+def decoded_from(image: Image.Image | np.ndarray) -> Decoded:
+    """An array is `(height, width)`, or has its channels last. A second or fourth is alpha."""
+    if isinstance(image, np.ndarray):
+        values = np.atleast_3d(image * np.uint8(255) if image.dtype == bool else image)
+        if image.ndim not in (2, 3) or values.shape[2] > 4 or not values.size:
+            raise UndecodableError(
+                f"an array of shape {image.shape}: give (height, width), or put the channels last"
+            )
+        return _with_alpha(values, has_alpha=values.shape[2] in (2, 4))
+    image.load()
+    decoded = Decoded(image)
+    with suppress(Exception):  # Editors leave broken EXIF blocks in sound pictures.
+        decoded.orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.mode.startswith(("I", "F")):
+        decoded.pixels = np.atleast_3d(np.asarray(image))
+    return decoded
 
 
 def may_be_deep(file: IO[bytes]) -> bool:
@@ -101,12 +118,8 @@ def _pillow(file: IO[bytes], side: int | None = None) -> Decoded:
     paged = image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False)
     if side:
         image.draft(None, (2 * side, 2 * side))
-    image.load()
-    decoded = Decoded(image, remarks=[_FIRST_PAGE] * paged)
-    with suppress(Exception):  # Editors leave broken EXIF blocks in sound pictures.
-        decoded.orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if image.mode.startswith(("I", "F")):
-        decoded.pixels = np.atleast_3d(np.asarray(image))
+    decoded = decoded_from(image)
+    decoded.remarks += [_FIRST_PAGE] * paged
     return decoded
 
 

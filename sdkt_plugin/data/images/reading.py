@@ -2,13 +2,15 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any, TypeVar
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from sdkt_plugin.base.errors import SdktError, counted, some, warn
@@ -17,6 +19,7 @@ from sdkt_plugin.data.images.decoding import (
     MAX_PIXELS,
     UndecodableError,
     decode,
+    decoded_from,
     starts_like_an_image,
 )
 from sdkt_plugin.data.images.rendering import Rendering
@@ -36,6 +39,17 @@ class UnreadableImagesError(SdktError):
     def __init__(self, message: str, reasons: dict[PurePath, str] | None = None) -> None:
         super().__init__(message)
         self.reasons = reasons or {}
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """An image that is in no file, under a name for messages."""
+
+    name: PurePath
+    content: Image.Image | np.ndarray | IO[bytes]
+
+    def __str__(self) -> str:
+        return str(self.name)
 
 
 def has_image_suffix(path: PurePath) -> bool:
@@ -65,13 +79,14 @@ def read_image(
 
 
 def read_images(
-    paths: Iterable[Path],
+    paths: Iterable[Path | InMemory],
     rendering: Rendering = Rendering(),
     side: int | None = None,
     reduce: Callable[[Image.Image], Any] = lambda picture: picture,
     *,
     skip_unreadable: bool = False,
-) -> Iterator[tuple[Path, Any]]:
+    known: MutableMapping[Path, tuple[Any, list[str]]] | None = None,
+) -> Iterator[tuple[Any, Any]]:
     """Each file with what `reduce` makes of its picture, in order, decoded in threads.
 
     At the end, one error counts the unreadable files, or with `skip_unreadable` one warning.
@@ -79,20 +94,29 @@ def read_images(
 
     Args:
         side: the largest that `reduce` needs.
+        known: results with their remarks, for files that need not be read. It gains the remarks of
+            the others.
     """
 
-    def read(path: Path) -> tuple[Path, Any, list[str]]:
+    def read(path: Any) -> tuple[Any, Any, list[str]]:
+        if known is not None and path in known:
+            return path, *known[path]
         try:
-            picture, remarks = _read(path, None, rendering, side)
+            name, content = (
+                (path.name, path.content) if isinstance(path, InMemory) else (path, None)
+            )
+            picture, remarks = _read(name, content, rendering, side)
         except UnreadableImagesError as error:
             return path, error, []
         return path, reduce(picture), remarks
 
     reasons: dict[PurePath, str] = {}
-    remarked: dict[str, list[Path]] = {}
+    remarked: dict[str, list[str]] = {}
     for path, found, remarks in in_threads(read, paths):
         for remark in remarks:
-            remarked.setdefault(remark, []).append(path)
+            remarked.setdefault(remark, []).append(str(path))
+        if known is not None:
+            known.setdefault(path, (None, remarks))
         if isinstance(found, UnreadableImagesError):
             reasons |= found.reasons
         elif skip_unreadable or not reasons:
@@ -103,7 +127,7 @@ def read_images(
         warn(f"of {counted(len(files), 'image')}, such as {files[0]}, {remark}")
 
 
-def in_threads(function: Callable[[Path], T], paths: Iterable[Path]) -> Iterator[T]:
+def in_threads(function: Callable[[Any], T], paths: Iterable[Any]) -> Iterator[T]:
     """A few at a time, so that results do not pile up before a slow reader."""
     waiting = iter(paths)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
@@ -126,9 +150,12 @@ def _report(reasons: dict[PurePath, str], skipping: bool) -> None:
 
 
 def _read(
-    path: PurePath, content: IO[bytes] | None, rendering: Rendering, side: int | None
+    path: PurePath, content: Any, rendering: Rendering, side: int | None
 ) -> tuple[Image.Image, list[str]]:
     try:
+        if isinstance(content, Image.Image | np.ndarray):
+            decoded = decoded_from(content)
+            return rendering.picture(decoded), decoded.remarks
         with content or Path(path).open("rb") as file:
             decoded = decode(file, rendering.bands, side if rendering.reducing else None)
             return rendering.picture(decoded), decoded.remarks

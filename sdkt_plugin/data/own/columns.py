@@ -47,6 +47,7 @@ _FLAGS: dict[str, tuple[SplitName, SplitName]] = {
     ),
 }
 _TRUTH = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
+_OF_PREDICTIONS = ("evidence", "probability", "novelty", "labels")
 _ROWS_SAMPLED = 200
 
 
@@ -159,7 +160,7 @@ class Columns:
         """Of a column whose many values repeat, and are ids or go with one label each."""
         if self.options.group_column != AUTO:
             return
-        for place in self._free:
+        for place in (p for p in self._free if not self._keys[p].startswith(_OF_PREDICTIONS)):
             rows = [row for row in zip(self.table.columns[place], labels, strict=True) if all(row)]
             values, heading = {value for value, _ in rows}, self.table.headings[place]
             pure = len(set(rows)) - len(values) <= (len(rows) - len(values)) / 20

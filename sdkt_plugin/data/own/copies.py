@@ -4,7 +4,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from sdkt_plugin.base.errors import some, warn
 from sdkt_plugin.data.images import Rendering, read_images
 from sdkt_plugin.data.own.entry import LabelledImage
 
-_SKETCH_SIDE = 16
+SKETCH_SIDE = 16
 # Near-copies are this close, as a share of how far apart the images of their class usually are.
 _NEAR_IN_PIXELS = 0.25
 _NEAR_IN_FEATURES = 0.33
@@ -30,6 +31,14 @@ _FEWEST_DIMENSIONS = 7
 _ROWS = 512
 
 _Pairs = list[tuple[int, int]]
+
+
+class Sighting(NamedTuple):
+    """What was made of a picture, with its digest and its sketch."""
+
+    reduced: Any
+    digest: bytes
+    sketch: np.ndarray
 
 
 @dataclass
@@ -47,24 +56,27 @@ class Sightings:
         side: int,
         reduce: Callable[[Image.Image], Any],
         skip_unreadable: bool = False,
-    ) -> Iterator[tuple[LabelledImage, Any]]:
+        known: dict[Path, tuple[Any, list[str]]] | None = None,
+    ) -> Iterator[tuple[LabelledImage, Sighting]]:
         """`read_images`, with a warning at the end if one picture has two labels."""
 
-        def look(picture: Image.Image) -> tuple[Any, bytes, np.ndarray]:
+        def look(picture: Image.Image) -> Sighting:
             digest = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
-            sketch = picture.convert("L").resize((_SKETCH_SIDE,) * 2, Image.Resampling.BILINEAR)
-            return reduce(picture), digest, np.asarray(sketch)
+            sketch = picture.convert("L").resize((SKETCH_SIDE,) * 2, Image.Resampling.BILINEAR)
+            return Sighting(reduce(picture), digest, np.asarray(sketch))
 
         by_path = defaultdict(list)
         for image in listed:
             by_path[image.path].append(image)
-        found = read_images(by_path, rendering, side, look, skip_unreadable=skip_unreadable)
-        for path, (reduced, digest, sketch) in found:
+        found = read_images(
+            by_path, rendering, side, look, skip_unreadable=skip_unreadable, known=known
+        )
+        for path, sighting in found:
             for image in by_path[path]:
                 self.images.append(image)
-                self._digests.append(digest)
-                self._sketches.append(sketch)
-                yield image, reduced
+                self._digests.append(sighting.digest)
+                self._sketches.append(sighting.sketch)
+                yield image, sighting
         self._warn_of_conflicts()
 
     def groups(self, features: Tensor | None = None) -> tuple[list[int], int]:

@@ -149,8 +149,8 @@ class FolderDataset(Dataset):
         squares = seen.decode(
             images, rendering, size, lambda p: rendering.square(p, size), self.skip_unreadable
         )
-        for row, (_, square) in enumerate(track(squares, f"Decoding {split}", len(images))):
-            items[row] = as_tensor(square)
+        for row, (_, sighting) in enumerate(track(squares, f"Decoding {split}", len(images))):
+            items[row] = as_tensor(sighting.reduced)
         # Taken from the files found, so a class that skipping empties is reported as too small.
         number = {name: index for index, name in enumerate(sorted(labels_of(images)))}
         labels = torch.tensor([number[image.label] for image in seen.images], dtype=torch.long)

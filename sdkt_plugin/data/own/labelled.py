@@ -22,8 +22,13 @@ from sdkt_plugin.data.own.label_table import image_root, names_images, read_labe
 _Places = Mapping[Path, SplitName | None]
 
 
-def read_labelled(source: Path, options: TableOptions = TableOptions()) -> list[LabelledImage]:
-    """The images to fit on: the training part, if there are splits. None is decoded yet."""
+def read_labelled(
+    source: Path, options: TableOptions = TableOptions(), alone: bool = True
+) -> list[LabelledImage]:
+    """The images to fit on: the training part, if there are splits. None is decoded yet.
+
+    A source that is not `alone` may have a single class.
+    """
     source, reader = Path(source).expanduser(), _Reader(options, ["train"])
     listed = reader.everything(source)
     held = {image.path for image in listed if image.split in ("val", "test")}
@@ -34,12 +39,25 @@ def read_labelled(source: Path, options: TableOptions = TableOptions()) -> list[
             f"{source} has no training part; give the images that are to be fitted on"
             + ", or take every row with --split-column none" * bool(held)
         )
-    require_classes(images, source, "the training part of " * bool(left))
+    if alone or not images:
+        require_classes(images, source, "the training part of " * bool(left))
     if left:
         warn(f"{source} is divided into splits: fitting on the training part, and not on {left}")
     elif layout.split_in(source) == "test" and _has_a_training_part_beside(source):
         warn(f"{source} looks like a test split, and cannot test a model that is fitted on it")
     return images
+
+
+def read_for_testing(source: Path, options: TableOptions) -> list[LabelledImage]:
+    """The test part if there is one, or else the validation part, or else all."""
+    listed = list_labelled(source := Path(source).expanduser(), options)
+    for split in ("test", "val"):
+        if part := [image for image in listed if image.split == split]:
+            notice(f"{source} is divided into splits: testing on the {split} part")
+            return part
+    if not listed:
+        require_classes(listed, source)
+    return listed
 
 
 def list_labelled(source: Path, options: TableOptions) -> list[LabelledImage]:

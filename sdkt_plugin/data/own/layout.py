@@ -116,8 +116,8 @@ def _warn_of_inner_classes(folder: Path, images: Sequence[LabelledImage]) -> Non
     shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
     if len(shared := [name for name in shared if not parse_split(name)]) > 1:
         warn(
-            f"took {some(list(inner))} as the classes of {folder}, though each holds {some(shared)}; "
-            "if those are the classes, pass the folder that they are in"
+            f"took {some(list(inner))} as the classes of {folder}, though each holds "
+            f"{some(shared)}; if those are the classes, pass the folder that they are in"
         )
 
 

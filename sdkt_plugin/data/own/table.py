@@ -12,6 +12,7 @@ from typing import Any
 
 import charset_normalizer
 
+from sdkt_plugin.base.csv_file import as_written
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.progress import notice
 from sdkt_plugin.data.images import has_image_suffix
@@ -128,7 +129,7 @@ def _rows(name: PurePath, text: str, delimiter: str) -> Iterator[_Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [as_written(cell.strip()) for cell in row]):
                 yield reader.line_num, _words(cells) if delimiter == " " else cells
     except csv.Error as error:
         raise SdktError(f"{name}, line {reader.line_num}: {error}; save it as CSV") from error

@@ -73,18 +73,28 @@ class AdaptedRVM(Adapted, SharedRVM):
 
     def _solve_adapted(self, support: AdaptedSupport) -> KernelHead:
         ways, budget = support.ways, self.settings.max_vectors
-        budget = budget or (ways and VECTORS_A_CLASS * ways)
-        among = choose_candidates(support, budget)
-        support = replace(support, among=among)
+        keep = torch.zeros_like(support.metric.repeated)
+        if self._steering:
+            keep, support = self._steering[0].expand_as(keep), _steered(support, *self._steering)
+        if ways and not budget:
+            budget = VECTORS_A_CLASS * ways
+            if self._steering:
+                budget = int(
+                    support.labels[keep].bincount(minlength=ways).clamp_min(VECTORS_A_CLASS).sum()
+                )
+        among = choose_candidates(support, budget, keep)
+        support, pinned = replace(support, among=among), keep.gather(1, among)
         barred = support.metric.repeated
         if not isinstance(support.metric.kernel.plain, Linear):  # There all items are candidates.
-            barred = barred | support.metric.doubted
+            barred = barred | (support.metric.doubted & ~keep)
         covering = bool(ways and budget and budget >= ways)
         # With one item a class there is nothing to choose, and the fit is that of `rvm-shared`.
         whole = covering and support.targets.shape[1] == ways and not self.settings.price
         steering = (
             {"keep": torch.ones_like(barred)} if whole else {"forbid": barred.gather(1, among)}
         )
+        if self._steering and not whole:
+            steering["keep"] = pinned
         search = self._solve(
             support.design,
             support.targets,
@@ -94,7 +104,7 @@ class AdaptedRVM(Adapted, SharedRVM):
             **steering,
         )
         if budget and covering and not whole:
-            chosen = self._from_every_class(support, among, search, budget)
+            chosen = self._from_every_class(support, among, search, budget, pinned)
             marked = torch.zeros_like(support.metric.repeated).scatter_(1, among, chosen)
             head = self._weigh(support, positions_of(marked), search)
         else:
@@ -102,7 +112,7 @@ class AdaptedRVM(Adapted, SharedRVM):
         return replace(head, warm_start=search)
 
     def _from_every_class(
-        self, support: AdaptedSupport, among: Tensor, search: rvm.Fit, budget: int
+        self, support: AdaptedSupport, among: Tensor, search: rvm.Fit, budget: int, pinned: Tensor
     ) -> Tensor:
         """A mask of the candidates: each class's best, then the search's other vectors.
 
@@ -112,6 +122,7 @@ class AdaptedRVM(Adapted, SharedRVM):
         own = class_scores(search.weights, support.ways).gather(2, labels[..., None])[..., 0]
         # Merit lies between -4 and 0, and so below the strength of any vector of the search.
         strength = torch.where(kept, 2 + own.atan(), support.metric.merit.gather(1, among))
+        strength = strength + 16 * pinned
         rank = rank_in_class(strength, labels)
         priority = torch.where(kept, strength, strength - 4 * rank) + 10 * (rank == 0)
         wanted = ~support.metric.repeated.gather(1, among)
@@ -121,6 +132,7 @@ class AdaptedRVM(Adapted, SharedRVM):
             wanted &= kept | (rank < _FILLED_TO)
         else:
             wanted &= rank < VECTORS_A_CLASS
+        wanted |= pinned
         order = priority.masked_fill(~wanted, -torch.inf).argsort(
             dim=1, descending=True, stable=True
         )
@@ -146,6 +158,15 @@ class AdaptedRVM(Adapted, SharedRVM):
         if self.settings.price is None and support.ways:
             return 0.0
         return super()._price(support)
+
+
+def _steered(support: AdaptedSupport, keep: Tensor, forbid: Tensor) -> AdaptedSupport:
+    """A forbidden item is treated as a copy is, and comes after all others."""
+    metric = support.metric
+    merit = metric.merit.masked_fill(forbid, -5)
+    return replace(
+        support, metric=replace(metric, merit=merit, repeated=metric.repeated & ~keep | forbid)
+    )
 
 
 class AdaptedKMedoids(Adapted, KMedoids):

@@ -54,7 +54,7 @@ class AdaptedSupport(Support):
         return columns.mul_((index >= 0)[:, None])
 
 
-def choose_candidates(support: AdaptedSupport, budget: int | None) -> Tensor:
+def choose_candidates(support: AdaptedSupport, budget: int | None, keep: Tensor) -> Tensor:
     """The positions `(tasks, k)`, ascending, that the search may choose among."""
     merit, ways, items = support.metric.merit, support.ways, support.targets.shape[1]
     if not (ways and budget and isinstance(support.metric.kernel.plain, Linear)):
@@ -62,6 +62,6 @@ def choose_candidates(support: AdaptedSupport, budget: int | None) -> Tensor:
     usual = min(ways * _CANDIDATES_A_CLASS, math.ceil(_CANDIDATE_SHARE * items), MIN_SHORTLIST)
     rank = rank_in_class(merit, support.labels)
     # A turn takes the next item of every class; merit decides within the last turn.
-    lateness = rank - merit / 8
+    lateness = (rank - merit / 8).masked_fill(keep, -1)
     chosen = lateness.argsort(dim=1, stable=True)[:, : max(usual, 2 * budget, ways)]
     return chosen.sort(dim=1).values

@@ -1,22 +1,19 @@
-"""`sdkt fit` and `sdkt predict`."""
+"""`sdkt fit`."""
 
-from importlib.util import find_spec
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.storage import require_writable
 from sdkt_plugin.cli import options
 from sdkt_plugin.cli.output import print_json, print_table
 
 app = typer.Typer()
 
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Warn of unreadable images instead of stopping.")
-]
+_SUSPECTS_SHOWN = 20
 
 
 @app.command()
@@ -24,17 +21,26 @@ SkipUnreadable = Annotated[
 def fit(
     values: options.Values,
     source: Annotated[
-        Path, Argument(help="One subfolder a class, or a table of paths and labels.")
+        list[Path],
+        Argument(help="One subfolder a class, or a table of paths and labels; or several."),
     ],
     out: Annotated[Path, Option(help="The model file to write.")],
     encoder: Annotated[
         str | None,
         Option("--backbone", "--encoder", help="timm:NAME, hf:NAME or a run; else DINOv2-small."),
     ] = None,
+    start: Annotated[
+        Path | None, Option("--from", help="Go on from this model's settings and kept images.")
+    ] = None,
+    keep: Annotated[list[Path] | None, Option(help="An image that must be evidence.")] = None,
+    forbid: Annotated[
+        list[Path] | None, Option(help="An image, or a folder, that must not.")
+    ] = None,
     thumbnails: Annotated[bool, Option(help="Store the kept images' pictures and paths.")] = True,
-    skip_unreadable: SkipUnreadable = False,
+    skip_unreadable: options.SkipUnreadable = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
     device: options.Device = None,
+    track: Annotated[bool, Option("--track", help="Log the fit to MLflow.")] = False,
     tracking_uri: options.TrackingUri = None,
     no_tracking: options.NoTracking = False,
     as_json: options.Json = False,
@@ -51,7 +57,7 @@ def fit(
     from sdkt_plugin.tracking.record import fit_record
     from sdkt_plugin.tracking.tracker import Tracker, locate
 
-    tracking = not no_tracking and (tracking_uri or find_spec("mlflow"))
+    tracking = not no_tracking and (track or tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
     tracker = Tracker(locate(tracking_uri, Path("runs")) if tracking else None, out=None)
     fitted = fit_images(
         source,
@@ -60,6 +66,9 @@ def fit(
         skip_unreadable=skip_unreadable,
         device=device or "auto",
         settings=values,
+        keep=keep or (),
+        forbid=forbid or (),
+        start=start,
     )
     save_classifier(fitted.classifier, out, overwrite=overwrite)
     summary = fitted.summary()
@@ -72,50 +81,9 @@ def fit(
     print()
     if kept := sorted([image.label, str(image.path)] for image in fitted.kept):
         print_table(["class", "kept image"], kept, text_columns=2)
+    if suspects := summary["suspects"]:
+        rows = [[each[key] for key in ("label", "suggested", "path")] for each in suspects]
+        title = f"\nLabels that look wrong, worst first ({len(rows)}; --json has all)"
+        print_table(["labelled", "looks like", "image"], rows[:_SUSPECTS_SHOWN], title, 3)
     print(f"The head, {summary['strategy']}, stores {summary['stored_values']:,} numbers.")
     print(f"Model: {out}")
-
-
-@app.command()
-def predict(
-    model: Annotated[Path, Argument(help="A file that sdkt fit made.")],
-    paths: Annotated[list[Path], Argument(help="Images, or folders to search in depth.")],
-    html: Annotated[Path | None, Option(help="Write the report to this file.")] = None,
-    csv: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
-    evidence: Annotated[
-        int | None, Option(min=0, help="The contributions to give for each image; 6 by default.")
-    ] = None,
-    skip_unreadable: SkipUnreadable = False,
-    device: options.Device = None,
-    as_json: options.Json = False,
-) -> None:
-    """Classify images, each with its probability and the kept images behind it."""
-    files = [file for file in (html, csv) if file]
-    for file in files:
-        if file.resolve() in {path.resolve() for path in (model, *paths)}:
-            raise SdktError(f"{file} is also an input; write to another file")
-        require_writable(file)
-    from sdkt_plugin.base.progress import notice
-    from sdkt_plugin.classifier import load_classifier, tables
-    from sdkt_plugin.explain.report import write_html
-    from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN
-
-    classifier = load_classifier(model, device or "auto")
-    evidence = min(EVIDENCE_SHOWN if evidence is None else evidence, len(classifier.kept))
-    verdicts = list(
-        classifier.predict(
-            paths, evidence=evidence, thumbnails=bool(html), skip_unreadable=skip_unreadable
-        )
-    )
-    if not verdicts:
-        raise SdktError("none of the images is readable; replace them")
-    if html:
-        write_html(classifier.report(verdicts, f"Predictions of {model.name}"), html)
-    if csv:
-        tables.write_csv(verdicts, csv, evidence)
-    if as_json:
-        print_json({"predictions": list(map(tables.verdict_record, verdicts))})
-    elif not files:
-        print_table(*tables.verdict_table(verdicts), text_columns=5)
-    for file in files:
-        notice(f"Wrote {len(verdicts)} predictions to {file}")

@@ -1,0 +1,85 @@
+"""What a fit gives."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sdkt_plugin.base.settings import as_plain_data
+from sdkt_plugin.classifier.image_classifier import ImageClassifier
+from sdkt_plugin.data.own.entry import LabelledImage
+from sdkt_plugin.fitting.folds import Scores
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A labelled image that the others put in the class `suggested`.
+
+    Attributes:
+        probability: that its label is wrong.
+    """
+
+    image: LabelledImage
+    suggested: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A classifier, and how it came about.
+
+    Attributes:
+        images: the images that it was fitted on, and `kept` those of them that it reads.
+        sparse, gp: cross-validated scores of this kind of head and of the full GP, on the same
+            folds; None where they could not be measured.
+        tuned: the settings that `tune` chose on those folds.
+        copies: how many images repeat another, or nearly. Each shares its fold with that one.
+        suspects: the likely wrong labels, worst first. None is kept, unless it was pinned.
+        embedded: how many images were not in the cache of features.
+    """
+
+    classifier: ImageClassifier
+    images: Sequence[LabelledImage]
+    kept: Sequence[LabelledImage]
+    folds: int
+    sparse: Scores | None
+    gp: Scores | None
+    tuned: dict[str, Any] = field(default_factory=dict)
+    copies: int = 0
+    suspects: Sequence[Suspect] = ()
+    embedded: int = 0
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data, as `sdkt fit --json` prints it."""
+        classes, sizes = self.classifier.classes, Counter(image.label for image in self.images)
+
+        def named(scores: Scores | None) -> dict[str, Any] | None:
+            if scores is None:
+                return None
+            return asdict(scores) | {"recall": dict(zip(classes, scores.recall, strict=True))}
+
+        return {
+            "encoder": self.classifier.encoder.name,
+            "strategy": self.classifier.strategy,
+            "tuned": self.tuned,
+            "stored_values": int(self.classifier.head.stored_values),
+            "classes": {name: sizes[name] for name in classes},
+            "folds": self.folds,
+            "copies": self.copies,
+            "groups": len({image.group for image in self.images} - {None}),
+            "rendering": as_plain_data(self.classifier.encoder.rendering),
+            "sparse": named(self.sparse),
+            "gp": named(self.gp),
+            "temperature": self.classifier.head.calibration.temperature,
+            "kept": [{"path": str(image.path), "label": image.label} for image in self.kept],
+            "suspects": [
+                {
+                    "path": str(s.image.path),
+                    "label": s.image.label,
+                    "suggested": s.suggested,
+                    "probability": s.probability,
+                }
+                for s in self.suspects
+            ],
+            "embedded": self.embedded,
+        }

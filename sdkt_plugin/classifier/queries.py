@@ -1,0 +1,51 @@
+"""Whatever a caller has images in, as things that `read_images` takes."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from io import BytesIO
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.images import InMemory, find_images
+
+Query = str | os.PathLike[str] | Image.Image | np.ndarray | bytes | IO[bytes]
+Queries = Query | Iterable[Query]
+
+
+def sources_of(queries: Queries) -> Iterable[Path | InMemory]:
+    """A list, in which every path is checked; but an iterator is read only as it is needed."""
+    several: Any = [queries] if _is_one(queries) else queries
+    found = (source for n, query in enumerate(several, 1) for source in _sources(query, n))
+    return list(found) if isinstance(several, Collection) else found
+
+
+def _is_one(queries: Any) -> bool:
+    if isinstance(queries, np.ndarray):
+        return queries.ndim < 4 and queries.dtype.kind in "biuf"
+    return (
+        not isinstance(queries, Iterable)
+        or isinstance(queries, str | bytes)
+        or hasattr(queries, "read")
+    )
+
+
+def _sources(query: Any, number: int) -> Iterator[Path | InMemory]:
+    name = PurePath(f"image {number}")
+    if isinstance(query, str | os.PathLike):
+        if not (found := list(find_images(Path(query).expanduser()))):
+            raise SdktError(f"there is no image in {query}; give image files, or folders of them")
+        yield from found
+    elif isinstance(query, Image.Image | np.ndarray):
+        # A camera's loop fills one buffer again and again.
+        yield InMemory(name, query.copy())
+    elif isinstance(content := query.read() if hasattr(query, "read") else query, bytes):
+        yield InMemory(name, BytesIO(content))
+    else:
+        raise SdktError(
+            f"{name} is a {type(content).__name__}; give a path, a PIL image, a NumPy array, bytes "
+            "or a binary stream"
+        )

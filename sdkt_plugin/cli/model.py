@@ -1,0 +1,133 @@
+"""The commands on a model file: `sdkt predict`, `sdkt export`, and `sdkt eval` of one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.storage import require_writable
+from sdkt_plugin.cli import options
+from sdkt_plugin.cli.output import print_json, print_notes, print_table
+
+app = typer.Typer()
+
+Model = Annotated[Path, Argument(help="A file that sdkt fit made.")]
+
+
+@app.command()
+def predict(
+    model: Model,
+    paths: Annotated[list[Path], Argument(help="Images, or folders to search in depth.")],
+    html: Annotated[Path | None, Option(help="Write the report to this file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
+    evidence: Annotated[
+        int | None, Option(min=0, help="The contributions to give for each image; 6 by default.")
+    ] = None,
+    coverage: Annotated[
+        float | None, Option(help="Add sets of labels that hold the true one this often.")
+    ] = None,
+    false_alarms: Annotated[
+        float | None, Option(help="The share of known classes' images to flag; 0.05 by default.")
+    ] = None,
+    novelty_threshold: Annotated[float | None, Option(help="Flag a higher novelty.")] = None,
+    to_label: Annotated[
+        int | None, Option(min=1, help="Choose this many to label, into --csv or to-label.csv.")
+    ] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Classify images, each with its probability and the kept images behind it."""
+    csv = csv or (Path("to-label.csv") if to_label else None)
+    files = _outputs([html, csv], [model, *paths])
+    from sdkt_plugin.base.progress import notice
+    from sdkt_plugin.classifier import load_classifier, tables
+    from sdkt_plugin.explain.report import write_html
+    from sdkt_plugin.explain.verdicts import EVIDENCE_SHOWN
+
+    classifier = load_classifier(model, device or "auto")
+    classifier.judge(coverage, false_alarms, novelty_threshold)  # Refuses before any work.
+    evidence = min(EVIDENCE_SHOWN if evidence is None else evidence, len(classifier.kept))
+    if to_label and csv:
+        tables.require_unlabelled(csv)
+        chosen = classifier.to_label(paths, to_label, skip_unreadable=skip_unreadable)
+        paths = [Path(verdict.query.name) for verdict in chosen]
+    verdicts = list(
+        classifier.predict(
+            paths,
+            evidence=evidence,
+            thumbnails=bool(html),
+            skip_unreadable=skip_unreadable,
+            coverage=coverage,
+            false_alarms=false_alarms,
+            novelty_threshold=novelty_threshold,
+        )
+    )
+    if not verdicts:
+        raise SdktError("none of the images is readable; replace them")
+    if html:
+        write_html(classifier.report(verdicts, f"Predictions of {model.name}"), html)
+    if csv and to_label:
+        tables.write_to_label(verdicts, csv)
+    elif csv:
+        tables.write_csv(verdicts, csv, evidence)
+    if as_json:
+        table = {"to_label": str(csv)} if to_label else {}
+        print_json({"predictions": list(map(tables.verdict_record, verdicts)), **table})
+    elif not files:
+        print_table(*tables.verdict_table(verdicts), text_columns=5)
+    for file in files:
+        notice(
+            f"Wrote {len(verdicts)} {'images to label' if to_label else 'predictions'} to {file}"
+        )
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Option(help="The ONNX file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a model as one ONNX file, once ONNX Runtime has given the same answers."""
+    _outputs([out], [model])
+    require_writable(out, overwrite=overwrite)
+    from sdkt_plugin.classifier import export_onnx, load_classifier
+
+    gap = export_onnx(load_classifier(model, "cpu"), out, overwrite=overwrite)
+    if as_json:
+        print_json({"file": str(out), "largest_difference": gap})
+    else:
+        print(f"Wrote {out}. In ONNX Runtime it differs from the model by at most {gap:.1g}.")
+
+
+def evaluate_model(model: Path, values: options.Values, html: Path | None, as_json: bool) -> None:
+    if (dataset := values.pop("dataset", None)) is None:
+        raise SdktError("a model is tested on labelled images; add --dataset FOLDER_OR_TABLE")
+    _outputs([html], [model, Path(dataset)])
+    from sdkt_plugin.classifier import evaluate_images, load_classifier, tables
+    from sdkt_plugin.explain.report import write_html
+    from sdkt_plugin.reports.result_table import result_table
+
+    classifier = load_classifier(model, values.pop("device", "auto"))
+    skipping = bool(values.pop("skip_unreadable", False))
+    tested = evaluate_images(classifier, str(dataset), skip_unreadable=skipping, settings=values)
+    if html:
+        write_html(tested.report(f"Mistakes of {model.name}"), html)
+    if as_json:
+        print_json({"results": [tested.summary()]})
+        return
+    print_table(*result_table([tested.result]))
+    print()
+    print_table(*tables.confusion_table(tested.confusion, tested.recall))
+    print_notes([tested.result])
+
+
+def _outputs(files: list[Path | None], inputs: list[Path]) -> list[Path]:
+    for file in filter(None, files):
+        if file.resolve() in {path.resolve() for path in inputs}:
+            raise SdktError(f"{file} is also an input; write to another file")
+        require_writable(file)
+    return list(filter(None, files))

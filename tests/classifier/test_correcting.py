@@ -1,0 +1,164 @@
+"""Finding wrong labels, steering the evidence, and growing a model."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from sdkt_plugin import SdktError, SdktWarning
+from sdkt_plugin.classifier import fit_images, load_classifier
+from sdkt_plugin.classifier.encoder import ImageEncoder
+from sdkt_plugin.fitting.suspects import find_suspects
+from sdkt_plugin.fitting.to_label import choose_to_label
+from sdkt_plugin.kernels import Cosine
+
+
+def paths(summary, key="kept"):
+    return {each["path"] for each in summary[key]}
+
+
+def clusters(sizes):
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    noise = torch.randn(len(labels), 30, generator=torch.Generator().manual_seed(0))
+    return noise + 5 * torch.eye(30)[labels], labels
+
+
+@pytest.mark.parametrize("sizes", [[30] * 6, [60, 60], [4, 120, 120], [1, 2, 20]])
+def test_flipped_labels_are_found_and_clean_ones_are_left_alone(sizes):
+    features, labels = clusters(sizes)
+    assert find_suspects(Cosine(0), features, labels) == []
+    flipped = list(range(len(labels) - 1, len(labels) // 2, -20)) if sizes[0] > 1 else []
+    noisy = labels.clone()
+    noisy[flipped] = len(sizes) - 1 - (labels[flipped] == len(sizes) - 1).long()
+    found = find_suspects(Cosine(0), features, noisy)
+    worst = {(s.position, s.suggested) for s in found[: len(flipped)]}
+    assert worst == {(n, int(labels[n])) for n in flipped}
+    assert len(found) <= len(flipped) + 1
+    assert [s.probability for s in found] == sorted((s.probability for s in found), reverse=True)
+
+
+@pytest.mark.parametrize("strategy", ["rvm-adapted", "rvm-shared", "rvm", "k-medoids"])
+def test_a_suspect_is_listed_and_never_evidence(fit, labelled, strategy):
+    shutil.copytree(labelled, "images")
+    moved = {shutil.move(f"images/seven/00{n}.png", f"images/eight/x{n}.png") for n in (5, 7)}
+    summary = fit("images", "--strategy", strategy, "--json").json
+    found = {s["path"]: (s["label"], s["suggested"]) for s in summary["suspects"]}
+    assert [found.get(path) for path in moved] == [("eight", "seven")] * 2
+    assert not paths(summary) & found.keys()
+    assert "x5.png" in fit("images", "--overwrite").out.partition("Labels that look wrong")[2]
+
+
+@pytest.mark.parametrize("strategy", ["rvm-adapted", "rvm-shared", "rvm"])
+def test_evidence_can_be_pinned_and_barred(write_digits, trained_run, tmp_path, strategy):
+    folder, settings = write_digits(tmp_path, seven=4, eight=20, nine=20), {"strategy": strategy}
+    usual = {image.path for image in fit_images(folder, trained_run, settings=settings).kept}
+    barred = {path for path in usual if path.parent.name != "seven"}
+    pinned = [*sorted({*folder.glob("nine/*")} - usual)[:3], folder / "seven/003.png"]
+    fitted = fit_images(folder, trained_run, settings=settings, keep=pinned, forbid=barred)
+    kept = {image.path for image in fitted.kept}
+    assert kept >= set(pinned)
+    assert not kept & barred
+    assert len({image.label for image in fitted.kept}) == 3
+
+
+def test_wishes_that_cannot_be_met_are_named(fit, labelled):
+    one, two = labelled / "nine/000.png", labelled / "nine/001.png"
+    for words, message in (
+        (["--keep", "nowhere.png"], "is none of the labelled images"),
+        (["--keep", one, "--forbid", one], "both --keep and --forbid"),
+        (["--forbid", one.parent], "bars every image of nine"),
+        (["--keep", one, "--keep", two, "--set", "max_vectors=1"], "past max_vectors=1"),
+        (["--keep", one, "--strategy", "sgpr"], "cannot be told which images to keep"),
+    ):
+        assert message in fit(labelled, *words).error
+
+
+def test_a_refit_embeds_only_what_is_new(write_digits, trained_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("SDKT_CACHE", str(tmp_path / "cache"))
+    folder, squared, real = write_digits(tmp_path / "a", seven=9, eight=9), [], ImageEncoder.square
+    monkeypatch.setattr(ImageEncoder, "square", lambda *given: squared.append(1) or real(*given))
+
+    def embedded(**settings):
+        squared.clear()
+        embedded.last = fit_images(folder, trained_run, settings=settings)
+        assert embedded.last.embedded == len(squared)
+        return len(squared)
+
+    assert embedded() == 18
+    first = embedded.last.summary()
+    assert (embedded(), embedded.last.summary()) == (0, first | {"embedded": 0})
+    shutil.move(folder / "seven/000.png", folder / "eight/relabelled.png")
+    write_digits(folder, nine=5)
+    assert embedded() == 5
+    Image.new("L", (9, 9)).save(
+        folder / "nine/000.png", "GIF", save_all=True, append_images=[Image.new("L", (9, 9), 9)]
+    )
+    for count in (1, 0):
+        with pytest.warns(SdktWarning, match="only the first page"):
+            assert embedded() == count
+    assert embedded(framing="centre") == 23
+    for path in (tmp_path / "cache/features").iterdir():
+        path.write_text("damaged")
+    with pytest.warns(SdktWarning, match="features are not cached"):
+        assert embedded() == 23
+
+
+@pytest.mark.parametrize("words", [[], ["--strategy", "rvm-shared", "--set", "max_vectors=9"]])
+def test_a_model_grows_without_churning_its_evidence(fit, sdkt, write_digits, words):
+    before = fit(write_digits(Path("a"), seven=20, eight=20), *words, "--json").json
+    shutil.move("a", "b")
+    write_digits(Path("more"), start=20, seven=20, eight=20, nine=20)
+    after = sdkt("fit", "b", "more", "--from", "model", "--out", "grown", "--json").json
+    stayed = {f"b{path[1:]}" for path in paths(before)} & paths(after)
+    assert len(stayed) >= len(before["kept"]) - bool(words)
+    assert (after["strategy"], after["classes"]["seven"]) == (before["strategy"], 40)
+    assert len(after["kept"]) <= (9 if words else 6)
+    assert load_classifier("grown").provenance.settings.get("max_vectors") == (9 if words else None)
+    other = ["--from", "model", "--out", "x", "--backbone", "timm:resnet18"]
+    assert "brings its own encoder" in sdkt("fit", "b", *other).error
+
+
+def test_a_released_model_can_be_grown(labelled):
+    released = Path(__file__).parents[1] / "fixtures/model-v1.sdkt"
+    fitted = fit_images(labelled, start=released)
+    assert (fitted.classifier.strategy, fitted.classifier.encoder.stretches) == (
+        "rvm-shared",
+        False,
+    )
+    with pytest.raises(SdktError, match="fit it again"):
+        load_classifier(released).judge(coverage=0.9)
+
+
+def test_the_choice_to_label_is_unsure_and_varied():
+    features, labels = clusters([20] * 4)
+    sure = torch.where(labels == 0, 0.99, 0.5 + torch.arange(80) % 20 / 100 + labels / 1000)
+    chosen = choose_to_label(features, torch.stack([sure, 1 - sure], 1), 3)
+    assert sorted(labels[chosen].tolist()) == [1, 2, 3]
+    assert len(choose_to_label(features[[0, 0, 1]], torch.full((3, 2), 0.5), 5)) == 2
+
+
+def test_a_table_to_label_feeds_the_next_fit(sdkt, fit, model, labelled, new_images):
+    shutil.copytree(new_images, "=new")
+    command = ["predict", model, labelled, "=new", "--to-label", 6, "--csv", "work/next.csv"]
+    assert sdkt(*command).status == sdkt(*command).status == 0
+    rows = list(csv.DictReader(Path("work/next.csv").read_text().splitlines()))
+    assert [(row["path"][:8], row["label"]) for row in rows] == [("../=new/", "")] * 6
+    filled = [f"{row['path']},{Path(row['path']).parent.name}" for row in rows[:5]]
+    Path("work/next.csv").write_text("\n".join(["path,label", *filled, rows[5]["path"]]))
+    assert "may hold labels already" in sdkt(*command).error
+    assert sum(fit(labelled, "work/next.csv", "--json").json["classes"].values()) == 95
+
+
+@pytest.mark.parametrize("table", ["p.csv", "deep/er/p.csv"])
+def test_predictions_feed_fit_and_a_later_label_corrects_an_earlier(
+    sdkt, fit, model, new_images, table
+):
+    shutil.copytree(new_images, "=new")
+    said = sdkt("predict", model, "=new", "--csv", table, "--json").json["predictions"]
+    done = fit("=new", table, "--json")
+    labels = [each["label"] for each in said]
+    assert done.json["classes"] == {name: labels.count(name) for name in set(labels)}
+    assert "looks like a group" not in done.err

@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sdkt_plugin import SdktError
+from sdkt_plugin.classifier import export_onnx, load_classifier, onnx_file
+
+onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.slow
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_the_file_alone_gives_the_model_s_answers(sdkt, model, new_images, released):
+    model = FIXTURES / "model-v1.sdkt" if released else model
+    assert sdkt("export", model, "--out", "m.onnx").status == 0
+    assert "already exists" in sdkt("export", model, "--out", "m.onnx").error
+    assert b"site-packages" not in Path("m.onnx").read_bytes()
+    session = onnxruntime.InferenceSession("m.onnx", providers=["CPUExecutionProvider"])
+    told = session.get_modelmeta().custom_metadata_map
+    classes, how, kept, intercept = (
+        json.loads(told[key]) for key in ("classes", "preprocessing", "kept", "intercept")
+    )
+    for verdict in load_classifier(model).predict(sorted(new_images.glob("*/000.png"))):
+        picture = Image.open(verdict.query.name).convert(how["mode"]).resize([how["size"]] * 2)
+        outputs = ["probabilities", "contributions", "novelty"]
+        found = session.run(outputs, {"pixels": np.atleast_3d(picture)[None]})
+        probabilities, contributions, novelty = (each[0] for each in found)
+        expected = [verdict.probabilities[name] for name in classes]
+        np.testing.assert_allclose(
+            [*probabilities, novelty], [*expected, verdict.novelty], atol=1e-3
+        )
+        own = contributions[:, (answer := classes.index(verdict.label))]
+        assert own.sum() + intercept[answer] == pytest.approx(verdict.score, abs=1e-3)
+        assert kept[own.argmax()]["path"] == verdict.evidence[0].item.name
+
+
+def test_a_file_that_answers_otherwise_is_not_kept(fitted, tmp_path, monkeypatch):
+    real = onnx_file._Graph.forward
+    monkeypatch.setattr(onnx_file._Graph, "forward", lambda self, x: real(self, torch.flip(x, [2])))
+    with pytest.raises(SdktError, match="differ from the model's"):
+        export_onnx(fitted.classifier, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())

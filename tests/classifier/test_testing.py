@@ -1,0 +1,112 @@
+"""Testing a model, its sets of labels, and the kinds of image that it takes."""
+
+import csv
+import shutil
+from io import BytesIO
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sdkt_plugin import SdktError
+from sdkt_plugin.fitting.conformal import HeldOutScores, false_alarms_for, label_sets
+
+
+def test_eval_agrees_with_predict_and_shows_the_mistakes(sdkt, model, new_images):
+    said = sdkt("predict", model, new_images, "--json").json["predictions"]
+    pairs = [(Path(each["path"]).parent.name, each["label"]) for each in said]
+    done = sdkt("eval", model, "--dataset", new_images, "--html", "r.html", "--json")
+    (result,), names = done.json["results"], ["eight", "nine", "seven"]
+    assert result["confusion"] == {a: {b: pairs.count((a, b)) for b in names} for a in names}
+    assert result["recall"] == {name: pairs.count((name, name)) / 15 for name in names}
+    wrong = {each["path"] for each, (a, b) in zip(said, pairs, strict=True) if a != b}
+    assert {each["path"] for each in result["mistakes"]} == wrong != set()
+    assert result["accuracy"] == pytest.approx(1 - len(wrong) / 45)
+    assert (0.03 < result["accuracy_ci95"] < 0.15, result["notes"]) == (True, [])
+    page = Path("r.html").read_text()
+    assert page.count('class="card verdict mistaken') == len(wrong)
+    assert f"{100 * result['accuracy']:.1f}%" in page
+    assert "as seven" in sdkt("eval", model, "--dataset", new_images).out
+
+
+def test_eval_takes_the_test_part_and_says_what_flatters_or_is_left_out(
+    sdkt, model, labelled, write_digits
+):
+    shutil.copytree(labelled, "set/train")
+    write_digits(Path("set/test"), start=28, seven=5, five=4)
+    (result,) = sdkt("eval", model, "--dataset", "set", "--json").json["results"]
+    assert (sum(result["confusion"]["seven"].values()), result["recall"]["nine"]) == (5, None)
+    assert result["flagged"].keys() == {"known", "strangers"}
+    assert "leaves out 4 images" in result["notes"][0]
+    assert "fitted on 2 of these images" in result["notes"][1]
+    assert "add --dataset" in sdkt("eval", model).error
+    assert "no setting 'shots'" in sdkt("eval", model, "--dataset", labelled, "--shots", 3).error
+    others = write_digits(Path("others"), five=2, six=2)
+    assert "use the same names" in sdkt("eval", model, "--dataset", others).error
+
+
+@pytest.mark.parametrize("coverage", [0.8, 0.9, 0.98])
+def test_sets_cover_at_their_rate_though_flagged_items_get_none(coverage):
+    torch.manual_seed(0)
+    covered = []
+    for _ in range(100):
+        probabilities, novelty = torch.randn(600, 5).softmax(1), torch.randn(600)
+        labels = probabilities.multinomial(1)
+        right = probabilities.argmax(1) == labels[:, 0]
+        needed = probabilities.gather(1, labels)[:, 0].masked_fill(right, 1)
+        scores = HeldOutScores(needed[:300], novelty[:300])
+        threshold = scores.novelty_threshold(false_alarms_for(coverage))
+        sets = label_sets(probabilities, novelty > threshold, scores.bar(coverage, threshold))
+        covered.append(sets.gather(1, labels)[300:].double().mean())
+    assert float(torch.stack(covered).mean()) == pytest.approx(coverage, abs=0.008)
+
+
+def test_a_set_is_empty_just_for_a_flagged_image_and_the_flag_has_options(
+    sdkt, model, new_images, write_digits
+):
+    write_digits(Path("others"), five=20, six=20)
+
+    def predicted(*words):
+        return sdkt("predict", model, new_images, "others", *words, "--json").json["predictions"]
+
+    found = predicted("--coverage", 0.9, "--csv", "p.csv")
+    assert {bool(each["labels"]) for each in found} == {True, False}
+    for each, row in zip(
+        found, csv.DictReader(Path("p.csv").read_text().splitlines()), strict=True
+    ):
+        assert each["labels"][:1] == [each["label"]] * (not each["unlike_every_class"])
+        assert sum(each["probabilities"].values()) == pytest.approx(1)
+        assert float(row["probability_nine"]) == each["probabilities"]["nine"]
+        assert (float(row["novelty"]), row["labels"]) == (each["novelty"], "|".join(each["labels"]))
+    flagged = [
+        sum(p["unlike_every_class"] for p in predicted("--false-alarms", rate))
+        for rate in (0.01, 0.3)
+    ]
+    assert flagged[0] < flagged[1]
+    middle = float(np.median([each["novelty"] for each in found]))
+    assert sum(p["unlike_every_class"] for p in predicted("--novelty-threshold", middle)) == 42
+    assert "labels" not in predicted()[0]
+    for words, message in (
+        (["--coverage", 90], "above 0 and below 1"),
+        (["--coverage", 0.9, "--false-alarms", 0.3], "lower --false-alarms"),
+    ):
+        assert message in sdkt("predict", model, "others", *words).error
+
+
+def test_images_arrays_bytes_and_streams_are_judged_as_their_file_is(fitted, new_images):
+    path, predict = new_images / "nine/000.png", fitted.classifier.predict
+    picture, (expected,) = Image.open(path), predict(path)
+    grey = np.asarray(picture)
+    kinds = [picture, grey, np.dstack([grey] * 3), path.read_bytes(), BytesIO(path.read_bytes())]
+    for given in (*kinds, np.stack([grey[..., None]] * 2), iter([picture, path])):
+        assert {round(v.score - expected.score, 4) for v in predict(given)} == {0}
+    with pytest.warns(match="scaled on its own"):
+        assert next(predict(grey / 255)).score == pytest.approx(expected.score, abs=1e-4)
+    endless = predict(picture for _ in count())
+    assert [verdict.query.name for verdict in islice(endless, 40)][-1] == "image 40"
+    for wrong, message in ((np.zeros((3, 16, 16)), "channels last"), ([5], "image 1 is a int")):
+        with pytest.raises(SdktError, match=message):
+            list(predict(wrong))
