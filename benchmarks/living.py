@@ -32,7 +32,7 @@ from sdkt_plugin.classifier.matching import Matcher
 from sdkt_plugin.data.images import read_image
 from sdkt_plugin.data.own.labelled import read_labelled
 from sdkt_plugin.engine.assembly import build_backbone
-from sdkt_plugin.explain.places import match, strongest
+from sdkt_plugin.explain.places import strongest
 from sdkt_plugin.explain.verdicts import Item
 from sdkt_plugin.fitting.conformal import HeldOutScores, false_alarms_for, label_sets
 from sdkt_plugin.fitting.folds import make_folds
@@ -180,7 +180,7 @@ def places(folder: Path, scratch: Path) -> None:
                 encoder.square(read_image(Path(top.name))),
                 model.head.vectors[0, model.kept.index(top)],
             )
-            own, other = map(strongest, match(grid, matcher.grids[top], matcher.usual))
+            own, other = map(strongest, matcher.likeness(grid, top))
             for side, image, mask, partner in (
                 ("query", square, own, vector),
                 ("kept", theirs, other, features[0]),

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # More, as a GP keeps, would take as long as a fit.
 _MOST_KEPT = 500
+_MOST_OTHERS = 20
 
 
 class Matcher:
@@ -35,8 +36,6 @@ class Matcher:
             for item, grid in zip(items, grids, strict=True)
             if grid is not None
         }
-        means = [grid.mean((0, 1)) for grid in self.grids.values()]
-        self.usual = torch.stack(means or [torch.zeros(1)]).mean(0)
 
     def embed(self, squares: Iterable[tuple[T, Tensor]]) -> Iterator[tuple[list[T], Tensor, Any]]:
         """`ImageEncoder.embed`, with a grid or None for each image."""
@@ -47,8 +46,14 @@ class Matcher:
             grids = [grid for call in calls[:: 1 + network.mirrored] for grid in call]
             yield keys, features, grids if len(grids) == len(keys) else [None] * len(keys)
 
+    def likeness(self, grid: Tensor, top: Item) -> tuple[Tensor, Tensor]:
+        """See `match`."""
+        others = [each for item, each in self.grids.items() if item.label != top.label]
+        others = others[:: len(others) // _MOST_OTHERS + 1] or [torch.zeros_like(grid)]
+        return match(grid, self.grids[top], torch.stack(others).flatten(0, 2))
+
     def places(self, verdict: Verdict, grid: Tensor | None) -> tuple[Places, Places] | None:
         if grid is None or verdict.top is None or verdict.top not in self.grids:
             return None
-        own, theirs = match(grid, self.grids[verdict.top], self.usual)
+        own, theirs = self.likeness(grid, verdict.top)
         return as_places(own), as_places(theirs)

@@ -34,13 +34,18 @@ def recording(backbone: nn.Module) -> Iterator[list[Tensor]]:
         yield grids
 
 
-def match(query: Tensor, kept: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
-    """How much each place `(side, side)` of either grid is like the other image as a whole.
+def match(query: Tensor, kept: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """For each place `(side, side)` of either grid, its likeness to the other's likest place.
 
-    `usual` is the mean patch of all kept images. What every image has in common is no match.
+    That to the likest of `others`, the patches `(n, d)` of other classes, is taken off, so that a
+    background which every image has is no match.
     """
-    query, kept = normalize(query - usual, dim=-1), normalize(kept - usual, dim=-1)
-    return _smoothed(query @ kept.mean((0, 1))), _smoothed(kept @ query.mean((0, 1)))
+    query, kept, others = (normalize(each, dim=-1) for each in (query, kept, others))
+
+    def likeness(grid: Tensor, partner: Tensor) -> Tensor:
+        return (grid @ partner.flatten(0, 1).T).amax(2) - (grid @ others.T).amax(2)
+
+    return _smoothed(likeness(query, kept)), _smoothed(likeness(kept, query))
 
 
 def strongest(likeness: Tensor) -> Tensor:

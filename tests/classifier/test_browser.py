@@ -71,7 +71,8 @@ def test_the_places_that_match_are_those_that_two_images_share():
     torch.manual_seed(0)
     query, kept, thing = torch.randn(8, 8, 64), torch.randn(8, 8, 64), torch.randn(64)
     query[:4, :4], kept[4:, 2:6] = thing, thing
-    own, theirs = map(strongest, match(query + 5, kept + 5, usual=torch.full((64,), 5.0)))
+    query[4:, 4:] = kept[:2] = background = torch.randn(64)
+    own, theirs = map(strongest, match(query, kept, others=background[None]))
     assert own[:4, :4].all()
     assert theirs[4:, 2:6].all()
 
