@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sdkt_plugin
+from sdkt_plugin.classifier import export_onnx, load_classifier
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,7 +20,8 @@ SHOWN = {
     ),
     "datasets.md": lambda v, _: 0.1 < v.episode.support_y.abs().max() < 5.5,
     "explanations.md": lambda v, _: v.labels[0, v.explanation.index[0]].unique().numel() >= 2,
-    "own-images.md": lambda v, out: (
+    "own-images.md": lambda v, out: out[0].startswith("seven 0."),
+    "models.md": lambda v, out: (
         all(line.startswith("7 ") for line in out[:5])
         and len(v.classifier.support_) <= 6
         and 0.9 < (abs(v.mean - v.y) < 2 * v.deviation).mean() < 1
@@ -54,6 +56,9 @@ def test_the_python_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch, 
 
     request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
     monkeypatch.chdir(tmp_path)
+    if page.name == "own-images.md":  # What its commands would have left.
+        export_onnx(model := load_classifier(ROOT / "tests/fixtures/model-v4.sdkt"), "w.onnx")
+        Path("new.jpg").write_bytes(next(i.thumbnail for i in model.kept if i.label == "seven"))
     torch.manual_seed(0)
     names = {"__name__": "__main__"}
     for sample in samples(page):
