@@ -59,10 +59,10 @@ def check_needs(needs: Needs) -> None:
     """Raise if this node lacks a plugin or data. It also decodes the data, once for all jobs."""
     for first, *others in needs.groups:
         try:
-            tests = [configure(s.test.to_dict(), **_UNTRAINED) for s in (first, *others)]
+            tests = [_checked(replace(s.test, **_UNTRAINED)) for s in (first, *others)]
             config = replace(first.training, **_UNTRAINED) if first.trained else first.training
             experiment = Experiment(
-                configure(config.to_dict(), device="cpu"),
+                _checked(replace(config, device="cpu")),
                 pretrained=needs.pretrained,
                 first_test=tests[0],
                 validating=first.validating,
@@ -85,6 +85,11 @@ def check_node(needs: Needs, checkpoints: Checkpoints, marker: str) -> str | Non
     except SdktError as error:
         return str(error)
     return None
+
+
+def _checked(config: RunConfig) -> RunConfig:
+    """By this node's plugins. A preset's values are there, and a test's dataset may not know it."""
+    return configure(config.to_dict(), preset=None)
 
 
 def _keys(config: RunConfig, names: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import yaml
 
 from sdkt_plugin import SdktError, evaluate, run_bench
 from sdkt_plugin.config.bench_spec import load_bench, parse_bench, shipped_benches
+from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.records.run_folder import RunFolder
 from sdkt_plugin.studies.bench.plan import Plan
 
@@ -205,3 +206,14 @@ def test_no_protocol_or_published_figure_is_dropped_silently():
         planned(protocols=[{"published": {"r2d3": {"accuracy": 50}}}])
     with pytest.raises(SdktError, match="names no dataset"):
         planned(test=[{"dataset": {"name": "digits"}}])
+
+
+def test_the_preset_of_the_training_set_is_tested_on_a_set_that_lacks_it(
+    tmp_path, pictures, monkeypatch
+):
+    monkeypatch.setattr(Digits, "presets", {"brief": {"steps": 2}})
+    config = {"preset": "brief", "episodes": 4, "val_episodes": 3, "shots": 5}
+    bench = BENCH | {"methods": ["protonet"], "seeds": 1, "config": config}
+    outcome = run_bench(bench | {"test": str(pictures(tmp_path / "shapes"))}, tmp_path / "runs")
+    assert not outcome.failures
+    assert [(work["steps"], len(work["tests"])) for work in outcome.work] == [(2, 2)]
