@@ -73,7 +73,9 @@ class Tested:
         answers = sum(map(Counter, rows), Counter[str]())
         overview = replace(report.overview, answers=answers, confusion=self.confusion)
         subtitle = f"{counted(len(verdicts), 'mistake')} among {counted(answers.total(), 'image')}"
-        return replace(report, subtitle=subtitle, overview=overview)
+        return replace(
+            report, subtitle="; ".join([subtitle, *self.result.notes]), overview=overview
+        )
 
 
 def evaluate_images(

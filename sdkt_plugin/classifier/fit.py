@@ -26,6 +26,7 @@ from sdkt_plugin.base.settings import (
     field_names,
     validate,
 )
+from sdkt_plugin.classifier import continuing
 from sdkt_plugin.classifier.embedding import Embedded, embed_labelled
 from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER, ImageEncoder
 from sdkt_plugin.classifier.fitted import Fitted, Suspect
@@ -35,7 +36,7 @@ from sdkt_plugin.classifier.wishes import Wishes
 from sdkt_plugin.data.images import PixelOptions, choose_rendering, read_image
 from sdkt_plugin.data.own.columns import TableOptions
 from sdkt_plugin.data.own.entry import LabelledImage, labels_of
-from sdkt_plugin.data.own.labelled import read_labelled, require_classes
+from sdkt_plugin.data.own.merging import read_merged
 from sdkt_plugin.explain.verdicts import Item
 from sdkt_plugin.fitting.conformal import HeldOutScores
 from sdkt_plugin.fitting.folds import Scores, make_folds, out_of_fold
@@ -62,7 +63,7 @@ def fit_images(
     source: Paths,
     encoder: str | Path = DEFAULT_ENCODER,
     *,
-    thumbnails: bool = True,
+    thumbnails: bool | None = None,
     skip_unreadable: bool = False,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
@@ -75,34 +76,45 @@ def fit_images(
     Args:
         source: one or several. A later one's label for a file replaces an earlier one's.
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
-        thumbnails: if false, the classifier holds neither pictures nor paths.
+        thumbnails: if false, the classifier holds neither pictures nor paths. By default it holds
+            them, unless `start` does not.
         settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
             others on the folds; `image_size` for a pretrained encoder; `patches`, to join its mean
             patch token, as the default encoder does; the folds' `seed`; and how files are read:
             `framing`, `levels`, `bands`, and `label_column` and the other options of a table.
         keep, forbid: labelled files, or folders of them, that must be evidence, or must not.
-        start: an earlier model. Its encoder is used, and its settings and kept images stay.
+        start: an earlier model. Its encoder is used, and its settings, kept images, pins and bars
+            stay.
     """
     earlier = load_classifier(start, device) if isinstance(start, Path | str) else start
-    given = _continued(earlier, settings or {}, encoder) if earlier else settings or {}
+    given = settings or {}
+    if earlier:
+        given = continuing.continued_settings(earlier, given, encoder)
+    if thumbnails is None:
+        thumbnails = not (earlier and continuing.is_private(earlier))
     checked, of_strategy = _check(given)
-    listed = _read(_listed(source), checked)
-    wishes = Wishes.of(listed, _listed(keep), _listed(forbid))
-    network = deepcopy(earlier.encoder) if earlier else _open(encoder, checked, device)
-    if not earlier or given.keys() & {"framing", *field_names(PixelOptions)}:
-        paths = (image.path for image in listed)
+    listed = read_merged(_listed(source), checked)
+    wishes, paths = Wishes.of(listed, _listed(keep), _listed(forbid)), [i.path for i in listed]
+    if earlier:
+        network = deepcopy(earlier.encoder)
+        network.rendering = continuing.continued_rendering(network.rendering, paths, checked, given)
+    else:
+        network = _open(encoder, checked, device)
         network.rendering = choose_rendering(paths, checked, whole=checked.framing == "whole")
     embedded = _embed(network, listed, skip_unreadable)
+    if earlier:
+        continuing.warn_of_lost_images(earlier, embedded)
     images, features = embedded.images, embedded.features
-    classes, (groups, copies) = sorted(labels_of(images)), embedded.seen.groups(features)
+    classes, (groups, pictures) = sorted(labels_of(images)), embedded.seen.groups(features)
     numbers = {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([numbers[image.label] for image in images])
 
     strategy = strategy_for(checked.strategy, len(classes), of_strategy)
     grid = {k: v for k, v in strategy.tuning_grid.items() if checked.tune and k not in of_strategy}
     folds = make_folds(features, labels, groups, checked.seed)
-    doubts = find_suspects(network.kernel, features, labels)
-    steering = wishes.steering(embedded, strategy, [each.position for each in doubts], earlier)
+    doubts = find_suspects(network.kernel, features, labels, pictures)
+    doubted = [each.position for each in doubts]
+    steering = wishes.steering(embedded, pictures, strategy, doubted, earlier)
     fitted = fit_calibrated(
         strategy, network.kernel, features, labels, folds, grid=grid, steering=steering
     )
@@ -120,8 +132,11 @@ def fit_images(
         {key: plain[key] for key in of_strategy} | fitted.tuned | {"seed": checked.seed},
         dict(Counter(image.label for image in images)),
         sparse.accuracy if sparse else None,
-        frozenset(embedded.files if thumbnails else ()),
     )
+    if thumbnails:
+        pinned, barred = wishes.digests(embedded, earlier)
+        files = frozenset(embedded.files)
+        provenance = replace(provenance, files=files, pinned=pinned, barred=barred)
     classifier = ImageClassifier(
         network,
         head,
@@ -134,6 +149,7 @@ def fit_images(
     )
     _warn_of_weak_classes(classes, sparse, head.predict(features[None]).labels[0])
     suspects = [Suspect(images[position], classes[label], p) for position, label, p in doubts]
+    copies = len(images) - len(set(pictures))
     found = len(folds), sparse, gp, fitted.tuned, copies, suspects, embedded.computed
     return Fitted(classifier, images, kept, *found)
 
@@ -143,50 +159,10 @@ def _listed(paths: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in several]
 
 
-def _read(sources: Sequence[Path], options: TableOptions) -> list[LabelledImage]:
-    if not sources:
-        raise SdktError("there is nothing to fit on; give a folder or a table")
-    images = read_labelled(sources[0], options, alone=len(sources) == 1)
-    for source in sources[1:]:
-        before = {image.path.resolve(): image for image in images}
-        later = [
-            replace(image, path=old.path, group=image.group or old.group)
-            for image in read_labelled(source, options, alone=False)
-            for old in [before.get(image.path.resolve(), image)]
-        ]
-        relabelled = {image.path for image in later}
-        images = [image for image in images if image.path not in relabelled] + later
-    require_classes(images, sources[0])
-    return images
-
-
 def _open(encoder: str | Path, settings: _Settings, device: str) -> ImageEncoder:
     if encoder == DEFAULT_ENCODER if settings.patches is None else settings.patches:
         encoder = str(encoder).removesuffix(PATCHES) + PATCHES
     return ImageEncoder.open(encoder, settings.image_size, device)
-
-
-def _continued(
-    earlier: ImageClassifier, settings: dict[str, Any], encoder: str | Path
-) -> dict[str, Any]:
-    """The earlier settings under the new ones. Another strategy has settings of its own."""
-    network, name = earlier.encoder, str(encoder).removesuffix(PATCHES)
-    own = {
-        "image_size": network.network.backbone.input_shape[-1],
-        "patches": PATCHES in network.name,
-    }
-    changed = [key for key in own if settings.get(key, own[key]) != own[key]]
-    if Path(name).is_dir():
-        same = ImageEncoder.open(name, device="cpu").weights_digest() == network.weights_digest()
-    else:
-        same = name in (DEFAULT_ENCODER, network.name.removesuffix(PATCHES))
-    if not same:
-        changed.append("--backbone")
-    if changed:
-        raise SdktError(f"--from brings its own encoder, {network.name}; leave out {some(changed)}")
-    if settings.get("strategy", earlier.strategy) != earlier.strategy:
-        return settings
-    return {"strategy": earlier.strategy, **earlier.provenance.settings, **settings}
 
 
 def _check(settings: dict[str, Any]) -> tuple[_Settings, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """A fitted classifier of images."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
@@ -37,12 +38,15 @@ class Provenance:
         sizes: the labelled images of each class.
         accuracy: cross-validated.
         files: digests of the labelled files, so that they are not tested on or asked for again.
+        pinned, barred: those of the files that were named with `keep` and `forbid`.
     """
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
     accuracy: float | None = None
     files: frozenset[bytes] = frozenset()
+    pinned: frozenset[bytes] = frozenset()
+    barred: frozenset[bytes] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class ImageClassifier:
         false_alarms: float | None = None,
         novelty_threshold: float | None = None,
     ) -> Iterator[Verdict]:
-        """A verdict for each image, a batch at a time.
+        """A verdict for each image, 32 at a time. For an answer to each frame, call it with each.
 
         Args:
             paths: files, folders, PIL images, arrays with their channels last, bytes or binary
@@ -132,6 +136,8 @@ class ImageClassifier:
                     f"--{name} needs cross-validated scores, which this model lacks; fit it again, "
                     "with two images a class or more"
                 )
+        if novelty_threshold is not None and math.isnan(novelty_threshold):
+            raise SdktError("--novelty-threshold is not a number; give one")
         if false_alarms is not None and novelty_threshold is not None:
             raise SdktError("--false-alarms and --novelty-threshold say the same; keep one")
         threshold = self.novelty_threshold if novelty_threshold is None else novelty_threshold

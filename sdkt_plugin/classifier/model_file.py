@@ -17,6 +17,8 @@ from sdkt_plugin.fitting.conformal import HeldOutScores
 
 MODEL = Format("sdkt-model", 4)
 
+_DIGESTS = ("files", "pinned", "barred")
+
 
 def save_classifier(
     classifier: ImageClassifier, path: Path | str, *, overwrite: bool = False
@@ -30,7 +32,8 @@ def save_classifier(
         if item.thumbnail
     }
     known, held_out = classifier.provenance, classifier.held_out
-    tensors["files"] = torch.tensor([*map(list, sorted(known.files))], dtype=torch.uint8)
+    for name in _DIGESTS:
+        tensors[name] = torch.tensor([*map(list, sorted(getattr(known, name)))], dtype=torch.uint8)
     scores = vars(held_out) if held_out else {}
     tensors |= {f"held_out/{name}": each for name, each in scores.items() if each is not None}
     content = {
@@ -67,8 +70,8 @@ def _assemble(tensors: dict[str, Tensor], content: dict[str, Any], device: str) 
     threshold = content["novelty_threshold"]
     scores = under("held_out/", tensors)
     held_out = HeldOutScores(scores["needed"], scores.get("novelty")) if scores else None
-    files = frozenset(bytes(row.tolist()) for row in tensors.get("files", ()))
-    known = Provenance(**content.get("provenance", {}), files=files)
+    digests = {n: frozenset(bytes(row.tolist()) for row in tensors.get(n, ())) for n in _DIGESTS}
+    known = Provenance(**content.get("provenance", {}) | digests)
     return ImageClassifier(
         encoder, head, content["classes"], kept, threshold, strategy, held_out, known
     )

@@ -13,9 +13,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.base.errors import SdktError, warn
 from sdkt_plugin.base.settings import as_plain_data
 from sdkt_plugin.base.storage import Format, atomic_path, require_writable
+from sdkt_plugin.classifier.encoder import ImageEncoder
 from sdkt_plugin.classifier.image_classifier import ImageClassifier
 
 ONNX = Format("sdkt-onnx", 1)
@@ -79,6 +80,7 @@ def export_onnx(classifier: ImageClassifier, path: Path | str, *, overwrite: boo
         )
     with atomic_path(path, overwrite=overwrite) as scratch:
         scratch.write_bytes(content)
+    _warn_of_preprocessing(classifier.encoder)
     return gap
 
 
@@ -129,6 +131,16 @@ def _answers(classifier: ImageClassifier, squares: Tensor) -> dict[str, Tensor]:
     if isinstance(head, KernelHead):
         answers["contributions"] = head.explain(features[None]).contributions
     return {name: each[0].float() for name, each in answers.items() if each is not None}
+
+
+def _warn_of_preprocessing(encoder: ImageEncoder) -> None:
+    steps = {
+        "cut out the centre": not encoder.stretches,
+        "pick the bands": encoder.rendering.bands,
+        "scale the levels to 8 bits": encoder.rendering.levels not in ({}, "type"),
+    }
+    if needed := [step for step, applies in steps.items() if applies]:
+        warn(f"the caller must {' and '.join(needed)}, as the metadata's preprocessing says")
 
 
 def _metadata(classifier: ImageClassifier, pixels: Tensor) -> dict[str, str]:

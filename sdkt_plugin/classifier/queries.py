@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from io import BytesIO
+from io import BytesIO, TextIOBase
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -14,6 +14,8 @@ from sdkt_plugin.data.images import InMemory, find_images
 
 Query = str | os.PathLike[str] | Image.Image | np.ndarray | bytes | IO[bytes]
 Queries = Query | Iterable[Query]
+
+_BYTES = bytes | bytearray | memoryview
 
 
 def sources_of(queries: Queries) -> Iterable[Path | InMemory]:
@@ -28,7 +30,7 @@ def _is_one(queries: Any) -> bool:
         return queries.ndim < 4 and queries.dtype.kind in "biuf"
     return (
         not isinstance(queries, Iterable)
-        or isinstance(queries, str | bytes)
+        or isinstance(queries, str | _BYTES)
         or hasattr(queries, "read")
     )
 
@@ -40,9 +42,16 @@ def _sources(query: Any, number: int) -> Iterator[Path | InMemory]:
             raise SdktError(f"there is no image in {query}; give image files, or folders of them")
         yield from found
     elif isinstance(query, Image.Image | np.ndarray):
-        # A camera's loop fills one buffer again and again.
-        yield InMemory(name, query.copy())
-    elif isinstance(content := query.read() if hasattr(query, "read") else query, bytes):
+        try:
+            query = query.copy()  # A camera's loop fills one buffer again and again.
+        except (OSError, ValueError):  # A damaged or closed file, which reading reports.
+            query = BytesIO()
+        yield InMemory(name, query)
+    elif isinstance(query, TextIOBase):
+        raise SdktError(f"{name} is a stream of text; open it with 'rb'")
+    elif isinstance(content := query.read() if hasattr(query, "read") else query, _BYTES):
+        if not content and hasattr(query, "read"):
+            raise SdktError(f"{name} is a stream at its end; call seek(0) first")
         yield InMemory(name, BytesIO(content))
     else:
         raise SdktError(

@@ -1,6 +1,5 @@
 """Fits and verdicts as plain data, as rows of text, and as CSV."""
 
-import csv
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from sdkt_plugin.explain.verdicts import Verdict
 from sdkt_plugin.reports.result_table import number
 
 _MOST_COLUMNS = 25
+_LONGEST_HEADINGS = 4096
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -81,11 +81,12 @@ def write_to_label(verdicts: Iterable[Verdict], path: Path) -> None:
     write_rows(path, chain([["path", "label", "suggested", "probability"]], rows))
 
 
-def require_unlabelled(path: Path) -> None:
-    """Refuse to replace a table to label once somebody has worked on it."""
-    with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace") as file:
-        rows = csv.DictReader(file)
-        if rows.fieldnames and ("label" not in rows.fieldnames or any(r["label"] for r in rows)):
+def require_replaceable(path: Path, to_label: bool) -> None:
+    """Only predictions replace predictions. Any other table of labels may hold a person's work."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        headings = file.readline(_LONGEST_HEADINGS).replace(b"\0", b"").lower()  # UTF-16 too.
+        labels = b"label" in headings and b"unlike_every_class" not in headings
+        if labels or (headings and to_label):
             raise SdktError(f"{path} may hold labels already; name another file with --csv")
 
 

@@ -12,7 +12,7 @@ from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.base.errors import SdktError, some
 from sdkt_plugin.classifier.embedding import Embedded
-from sdkt_plugin.classifier.image_classifier import ImageClassifier
+from sdkt_plugin.classifier.image_classifier import ImageClassifier, Provenance
 from sdkt_plugin.data.own.entry import LabelledImage
 from sdkt_plugin.fitting.heads import Steering
 from sdkt_plugin.strategies.adapted.strategies import VECTORS_A_CLASS
@@ -40,19 +40,35 @@ class Wishes:
             raise SdktError(f"--forbid bars every image of {some(barred)}; leave each class one")
         return wishes
 
+    def digests(
+        self, embedded: Embedded, earlier: ImageClassifier | None
+    ) -> tuple[frozenset[bytes], frozenset[bytes]]:
+        """Of the pinned and the barred files, with an earlier model's that are not overruled."""
+        pinned, barred = (
+            frozenset(embedded.files[n] for n, i in enumerate(embedded.images) if i.path in paths)
+            for paths in (self.keep, self.forbid)
+        )
+        known = earlier.provenance if earlier else Provenance()
+        return pinned | (known.pinned - barred), barred | (known.barred - pinned)
+
     def steering(
         self,
         embedded: Embedded,
+        pictures: Sequence[int],
         strategy: Strategy,
         suspects: Sequence[int],
         earlier: ImageClassifier | None,
     ) -> Steering:
         """Suspects are barred unless pinned. An earlier model's images stay if there is room."""
-        images = embedded.images
+        images, (pinned, barred) = embedded.images, self.digests(embedded, earlier)
         keep = torch.tensor([image.path in self.keep for image in images])
-        barred = {embedded.files[n] for n, image in enumerate(images) if image.path in self.forbid}
-        forbid = torch.tensor([file in barred for file in embedded.files])  # With their copies.
-        forbid[list(suspects)] = True
+        copied = {pictures[n] for n, file in enumerate(embedded.files) if file in barred}
+        unwanted = {n for n in range(len(images)) if pictures[n] in copied}.union(suspects)
+        unwanted = {n for n in unwanted if embedded.files[n] not in pinned}
+        # Copies and earlier bars must not leave a class without evidence.
+        free = {image.label for n, image in enumerate(images) if n not in unwanted}
+        forbid = torch.tensor([image.path in self.forbid for image in images])
+        forbid[[n for n in unwanted if images[n].label in free]] = True
         steerable = strategy.steered(keep, forbid) is not None
         budget = getattr(strategy.settings, "max_vectors", None)
         if self.keep and not steerable:

@@ -65,6 +65,8 @@ def evaluate(
         if split != "test" or tracking_uri:
             raise SdktError("--split and --tracking-uri are for a run, not a model; leave them out")
         return evaluate_model(run_dir, values, html, as_json)
+    if not run_dir.exists() and (html or run_dir.suffix == ".sdkt"):
+        raise SdktError(f"there is no model {run_dir}; check the path")
     if html:
         raise SdktError("--html is for a model file; for a run, use sdkt explain")
     from sdkt_plugin.engine.evaluation import Tester

@@ -1,6 +1,5 @@
 """`sdkt fit`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -36,7 +35,9 @@ def fit(
     forbid: Annotated[
         list[Path] | None, Option(help="An image, or a folder, that must not.")
     ] = None,
-    thumbnails: Annotated[bool, Option(help="Store the kept images' pictures and paths.")] = True,
+    thumbnails: Annotated[
+        bool | None, Option(help="Store the kept images' pictures and paths, as by default.")
+    ] = None,
     skip_unreadable: options.SkipUnreadable = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
     device: options.Device = None,
@@ -57,7 +58,7 @@ def fit(
     from sdkt_plugin.tracking.record import fit_record
     from sdkt_plugin.tracking.tracker import Tracker, locate
 
-    tracking = not no_tracking and (track or tracking_uri or os.environ.get("MLFLOW_TRACKING_URI"))
+    tracking = not no_tracking and (track or tracking_uri)
     tracker = Tracker(locate(tracking_uri, Path("runs")) if tracking else None, out=None)
     fitted = fit_images(
         source,

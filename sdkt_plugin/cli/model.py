@@ -50,8 +50,9 @@ def predict(
     classifier = load_classifier(model, device or "auto")
     classifier.judge(coverage, false_alarms, novelty_threshold)  # Refuses before any work.
     evidence = min(EVIDENCE_SHOWN if evidence is None else evidence, len(classifier.kept))
-    if to_label and csv:
-        tables.require_unlabelled(csv)
+    if csv:
+        tables.require_replaceable(csv, bool(to_label))
+    if to_label:
         chosen = classifier.to_label(paths, to_label, skip_unreadable=skip_unreadable)
         paths = [Path(verdict.query.name) for verdict in chosen]
     verdicts = list(
@@ -126,8 +127,11 @@ def evaluate_model(model: Path, values: options.Values, html: Path | None, as_js
 
 
 def _outputs(files: list[Path | None], inputs: list[Path]) -> list[Path]:
-    for file in filter(None, files):
+    written = list(filter(None, files))
+    if len({file.resolve() for file in written}) < len(written):
+        raise SdktError(f"{written[0]} is named for two outputs; give each its own file")
+    for file in written:
         if file.resolve() in {path.resolve() for path in inputs}:
             raise SdktError(f"{file} is also an input; write to another file")
         require_writable(file)
-    return list(filter(None, files))
+    return written

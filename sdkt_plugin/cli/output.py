@@ -31,7 +31,7 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, name in enumerate(header):
         side = "left" if number < text_columns else "right"
-        table.add_column(Text(name), justify=side, overflow="fold")  # type: ignore[arg-type]
+        table.add_column(Text(printable(name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     if title:

@@ -45,7 +45,8 @@ class HeldOutScores:
         if bar < 0:
             raise SdktError(
                 f"{float((needed < 0).double().mean()):.1%} of the labelled images are flagged as "
-                f"unlike every class, too many for a coverage of {coverage:g}; lower --false-alarms"
+                f"unlike every class, too many for a coverage of {coverage:g}; lower "
+                "--false-alarms, or raise --novelty-threshold"
             )
         return bar
 

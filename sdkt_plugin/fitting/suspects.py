@@ -4,6 +4,9 @@ A label is taken to be the true class, or at some rate any other. That rate and 
 weighed by their likelihood, so clean labels give a rate near zero, and with it few alarms.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -26,8 +29,23 @@ class Suspicion(NamedTuple):
     probability: float
 
 
-def find_suspects(kernel: Kernel, features: Tensor, labels: Tensor) -> list[Suspicion]:
-    """Worst first. A class's likeliest item is never among them, nor any of a tiny class."""
+def find_suspects(
+    kernel: Kernel, features: Tensor, labels: Tensor, pictures: Sequence[int] | None = None
+) -> list[Suspicion]:
+    """Worst first. A class's likeliest item is never among them, nor any of a tiny class.
+
+    Near-copies, which share a number in `pictures`, would vouch for each other, so count as one.
+    """
+    alike = defaultdict(list)
+    for position, key in enumerate(zip(pictures or count(), labels.tolist(), strict=False)):
+        alike[key].append(position)
+    sets = list(alike.values())
+    firsts = [positions[0] for positions in sets]
+    found = _suspects(kernel, features[firsts], labels[firsts])
+    return [each._replace(position=position) for each in found for position in sets[each.position]]
+
+
+def _suspects(kernel: Kernel, features: Tensor, labels: Tensor) -> list[Suspicion]:
     source, sizes = balanced(labels), labels.bincount()
     if not (judged := sizes[labels] >= _FEWEST_OF_A_CLASS).any():
         return []

@@ -123,7 +123,7 @@ def test_a_model_grows_without_churning_its_evidence(fit, sdkt, write_digits, wo
 
 def test_a_released_model_can_be_grown(labelled):
     released = Path(__file__).parents[1] / "fixtures/model-v1.sdkt"
-    fitted = fit_images(labelled, start=released)
+    fitted = fit_images(labelled, start=released, settings={"levels": "each"})
     assert (fitted.classifier.strategy, fitted.classifier.encoder.stretches) == (
         "rvm-shared",
         False,
@@ -143,12 +143,14 @@ def test_the_choice_to_label_is_unsure_and_varied():
 def test_a_table_to_label_feeds_the_next_fit(sdkt, fit, model, labelled, new_images):
     shutil.copytree(new_images, "=new")
     command = ["predict", model, labelled, "=new", "--to-label", 6, "--csv", "work/next.csv"]
-    assert sdkt(*command).status == sdkt(*command).status == 0
+    assert sdkt(*command).status == 0
+    assert "is empty; fill it in" in fit(labelled, "work/next.csv").error
     rows = list(csv.DictReader(Path("work/next.csv").read_text().splitlines()))
     assert [(row["path"][:8], row["label"]) for row in rows] == [("../=new/", "")] * 6
     filled = [f"{row['path']},{Path(row['path']).parent.name}" for row in rows[:5]]
     Path("work/next.csv").write_text("\n".join(["path,label", *filled, rows[5]["path"]]))
-    assert "may hold labels already" in sdkt(*command).error
+    for words in (command, ["predict", model, "=new", "--csv", "work/next.csv"]):
+        assert "may hold labels already" in sdkt(*words).error
     assert sum(fit(labelled, "work/next.csv", "--json").json["classes"].values()) == 95
 
 
@@ -162,3 +164,58 @@ def test_predictions_feed_fit_and_a_later_label_corrects_an_earlier(
     labels = [each["label"] for each in said]
     assert done.json["classes"] == {name: labels.count(name) for name in set(labels)}
     assert "looks like a group" not in done.err
+
+
+def test_a_near_copy_neither_vouches_for_a_wrong_label_nor_escapes_a_bar(fit, labelled):
+    features, labels = clusters([30] * 3)
+    features, labels = torch.cat([features, features[:1] + 0.01]), torch.cat([labels, labels[:1]])
+    labels[[0, 90]] = 1
+    found = find_suspects(Cosine(0), features, labels, [*range(90), 0])
+    assert [(each.position, each.suggested) for each in found[:2]] == [(0, 0), (90, 0)]
+
+    shutil.copytree(labelled, "images")
+    first = min(paths(fit("images", "--json").json))
+    Image.open(first).save(copy := first.replace(".png", ".bmp"))
+    after = fit("images", "--forbid", first, "--overwrite", "--json").json
+    assert not paths(after) & {first, copy}
+
+
+def test_a_refit_remembers_pins_bars_and_privacy(fit, sdkt, labelled):
+    shutil.copytree(labelled, "images")
+    suspect = shutil.move("images/seven/005.png", "images/eight/x.png")
+    others = sorted(map(str, Path("images/nine").iterdir()))
+    bars = [word for path in others[2:] for word in ("--forbid", path)]
+    fit("images", "--keep", suspect, *bars)
+    Path(others[0]).unlink()
+
+    def again(*words):
+        return sdkt("fit", "images", "--from", "model", "--out", "next", "--overwrite", *words)
+
+    done = again("--json")
+    assert suspect in paths(done.json) & paths(done.json, "suspects")
+    assert paths(done.json) & set(others) == {others[1]}
+    assert "lacks 1 of the earlier model's 90 labelled images" in done.err
+    overruled = paths(again("--forbid", suspect, "--keep", others[5], "--json").json)
+    assert (suspect in overruled, others[5] in overruled) == (False, True)
+    Path(others[1]).unlink()
+    assert paths(again("--json").json) & set(others)
+
+    fit("images", "--no-thumbnails", "--overwrite")
+    shutil.rmtree("images/nine")
+    assert "lacks the earlier model's classes 'nine'" in again().err
+    assert load_classifier("next").kept[0].name == "kept image 1"
+
+
+def test_a_later_source_says_what_it_changes(fit, write_digits):
+    write_digits(Path("a"), seven=4, eight=4, nine=4)
+    for name, number in (("seven", "7"), ("eight", "8")):
+        Path("a", name).rename(Path("a", number))
+    Path("t.csv").write_text("path,label\na/7/000.png,8.0\na/7/001.png,7.0\na/nine/000.png,Nine")
+    done = fit("a", "t.csv", "--json")
+    assert done.json["classes"] == {"7": 3, "8": 5, "Nine": 1, "nine": 3}
+    said = " ".join(done.err.split())
+    assert "t.csv changes 2 labels: a/7/000.png from 7 to 8" in said
+    assert "classes of its own: 'Nine'" in said
+    assert "look alike, and are taken as different: 'Nine' and 'nine'" in said
+    Path("t.csv").write_text("path,suggested\na/7/000.png,7\na/8/000.png,8")
+    assert "name it with --label-column" in fit("t.csv", "--overwrite").error

@@ -17,7 +17,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.mark.parametrize("released", [False, True])
 def test_the_file_alone_gives_the_model_s_answers(sdkt, model, new_images, released):
     model = FIXTURES / "model-v1.sdkt" if released else model
-    assert sdkt("export", model, "--out", "m.onnx").status == 0
+    done = sdkt("export", model, "--out", "m.onnx")
+    assert (done.status, "the caller must" in done.err) == (0, released)
     assert "already exists" in sdkt("export", model, "--out", "m.onnx").error
     assert b"site-packages" not in Path("m.onnx").read_bytes()
     session = onnxruntime.InferenceSession("m.onnx", providers=["CPUExecutionProvider"])
@@ -45,3 +46,9 @@ def test_a_file_that_answers_otherwise_is_not_kept(fitted, tmp_path, monkeypatch
     with pytest.raises(SdktError, match="differ from the model's"):
         export_onnx(fitted.classifier, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_export_says_when_stretching_is_not_enough(fit, sdkt, labelled):
+    fit(labelled, "--set", "framing=centre", "--set", "levels=each")
+    said = " ".join(sdkt("export", "model", "--out", "m.onnx").err.split())
+    assert "must cut out the centre and scale the levels to 8 bits" in said

@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from sdkt_plugin import SdktError
+from sdkt_plugin import SdktError, SdktWarning
 from sdkt_plugin.fitting.conformal import HeldOutScores, false_alarms_for, label_sets
 
 
@@ -110,3 +110,31 @@ def test_images_arrays_bytes_and_streams_are_judged_as_their_file_is(fitted, new
     for wrong, message in ((np.zeros((3, 16, 16)), "channels last"), ([5], "image 1 is a int")):
         with pytest.raises(SdktError, match=message):
             list(predict(wrong))
+
+
+def test_slips_around_a_model_are_named(sdkt, model, labelled):
+    shutil.copytree(labelled, "set/train")
+    shutil.copytree(labelled / "nine", "set/test")
+    for words, cause in (
+        (["eval", model, "--dataset", "set"], "its training part alone"),
+        (["eval", "typo.sdkt", "--dataset", "set"], "there is no model"),
+        (["predict", model, "set", "--csv", "x", "--html", "./x"], "two outputs"),
+        (["predict", model, "set", "--novelty-threshold", "nan"], "not a number"),
+    ):
+        assert cause in sdkt(*words).error
+    sdkt("eval", model, "--dataset", "set/train", "--html", "r.html")
+    assert "fitted on 90 of these images" in Path("r.html").read_text()
+
+
+def test_buffers_are_read_and_unusable_streams_are_named(fitted, labelled):
+    path, predict = labelled / "nine/000.png", fitted.classifier.predict
+    content, (wanted,) = path.read_bytes(), predict(path)
+    for buffer in (bytearray(content), memoryview(content)):
+        assert [verdict.score for verdict in predict(buffer)] == [wanted.score]
+    (spent := BytesIO()).write(content)
+    with path.open() as text:
+        for query, cause in ((text, "'rb'"), (spent, "seek")):
+            with pytest.raises(SdktError, match=cause):
+                list(predict(query))
+    with pytest.warns(SdktWarning, match="skipped 1"):
+        assert not list(predict(Image.open(BytesIO(content[:70])), skip_unreadable=True))

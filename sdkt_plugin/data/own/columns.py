@@ -140,11 +140,14 @@ class Columns:
             return self._named(self.options.label_column, "--label-column")
         if headed := self._headed(_LABELS):
             return self._take(headed[0])
+        likely = self._headed(_LIKELY_LABELS)
+        if guessing and not likely and self._has_blank("label"):
+            raise SdktError(f"the column label of {self.table.name} is empty; fill it in")
         if not (guessing and self._free):
             return None
         flags = [p for p in self._free if {c.lower() for c in self._values(p)} <= _TRUTH.keys()]
-        likely = self._headed(_LIKELY_LABELS)
-        if len(likely or self._free) == 1:
+        # The column `suggested` of a table to label holds the model's own answers.
+        if len(likely or self._free) == 1 and (likely or not self._headed(["suggested"])):
             return self._take((likely or self._free)[0])
         if len(flags) > 1 and (
             flags == self._free or all(sum(r) == 1 for r in self._truths(flags))
@@ -222,6 +225,9 @@ class Columns:
         raise SdktError(
             f"{self.table.name} has no column {text!r} for {flag}; {suggest(text, headings)}"
         )
+
+    def _has_blank(self, key: str) -> bool:
+        return key in self._keys and not self._values(self._keys.index(key))
 
     def _values(self, place: int) -> set[str]:
         return set(filter(None, self.table.columns[place]))

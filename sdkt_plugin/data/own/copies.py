@@ -79,14 +79,14 @@ class Sightings:
                 yield image, sighting
         self._warn_of_conflicts()
 
-    def groups(self, features: Tensor | None = None) -> tuple[list[int], int]:
-        """A group's number for each image, and how many are copies of an earlier one.
+    def groups(self, features: Tensor | None = None) -> tuple[list[int], list[int]]:
+        """For each image, the number of its group, and that of its picture, which copies share.
 
         Args:
             features: an encoder's, which also show copies that were cropped or shifted.
         """
         if not (count := len(self.images)):
-            return [], 0
+            return [], []
         sketches = torch.from_numpy(np.stack(self._sketches)).float()
         sketches -= sketches.mean((1, 2), keepdim=True)
         turned = [each.rot90(n, (1, 2)) for each in (sketches, sketches.mT) for n in range(4)]
@@ -108,7 +108,7 @@ class Sightings:
                 f"copies or near-copies of another image: {count - len(set(pictures))} of {count}, "
                 f"such as {other} of {one}; none is tested against its own copy"
             )
-        return groups, count - len(set(pictures))
+        return groups, pictures
 
     def _warn_of_conflicts(self) -> None:
         conflicts = [

@@ -2,9 +2,8 @@
 
 import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
@@ -14,10 +13,10 @@ from sdkt_plugin.data.own.columns import Columns, TableOptions, rate
 from sdkt_plugin.data.own.entry import LabelledImage, composed
 from sdkt_plugin.data.own.layout import masks_among, split_in
 from sdkt_plugin.data.own.locating import Locator
+from sdkt_plugin.data.own.spelling import warn_of_typing_slips, whole_number
 from sdkt_plugin.data.own.table import MAX_TABLE_BYTES, NoImagesError, Table, read_table
 
 _BYTES_GLANCED_AT = 2**15
-_WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]0{1,2}|\.0+)?")
 # Among numbers these can only be gaps. Among names, "none" may well be a class.
 _GAPS_IN_NUMBERS = {"None", "none", "null", "?", "-", "."}
 
@@ -118,14 +117,14 @@ def _labels(table: Table, cells: list[str], missing: Collection[str]) -> list[st
         marks = sorted({cells[row] for row in gaps} - {""})
         hint = f"; if {some(marks)} is a class, add --set missing_labels=[]" * bool(marks)
         _warn_of_rows(table, gaps, "whose label is missing", hint)
-    _warn_of_typing_slips(table, set(filter(None, labels)))
+    warn_of_typing_slips(str(table.name), set(filter(None, labels)))
     return labels
 
 
 def _cleaned(cells: list[str], missing: Collection[str]) -> list[str]:
     """Without marks for a gap, and with 1.0 as 1 if both kinds occur."""
     values = set(cells) - {"", *missing}
-    numbers = {value: found[1] for value in values if (found := _WHOLE_NUMBER.fullmatch(value))}
+    numbers = {value: number for value in values if (number := whole_number(value))}
     if missing and len(numbers) > 1 and values - numbers.keys() <= _GAPS_IN_NUMBERS:
         values = set(numbers)
     clean = {value: composed(value) for value in values}
@@ -137,13 +136,3 @@ def _cleaned(cells: list[str], missing: Collection[str]) -> list[str]:
 def _warn_of_rows(table: Table, rows: list[int], which: str, hint: str = "") -> None:
     lines = some([table.lines[row] for row in rows])
     warn(f"left out {counted(len(rows), 'row')} of {table.name} {which} (line {lines}){hint}")
-
-
-def _warn_of_typing_slips(table: Table, labels: Iterable[str]) -> None:
-    """They are not merged, because "a" and "A" may well be two classes."""
-    alike = defaultdict(list)
-    for label in sorted(labels):
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        alike[re.sub(r"^0+(?=\d+$)", "", plain)].append(repr(label))
-    if slips := [" and ".join(spellings) for spellings in alike.values() if len(spellings) > 1]:
-        warn(f"{table.name} has labels that look alike, and are taken as different: {some(slips)}")

@@ -57,6 +57,11 @@ def read_for_testing(source: Path, options: TableOptions) -> list[LabelledImage]
             return part
     if not listed:
         require_classes(listed, source)
+    if all(image.split == "train" for image in listed):
+        raise SdktError(
+            f"{source} has labels for its training part alone; give labelled test images, or to "
+            "test on that part, name its folder or add --split-column none"
+        )
     return listed
 
 

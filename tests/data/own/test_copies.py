@@ -34,7 +34,8 @@ def copied(make, root):
 def groups_of(folder):
     seen = Sightings()
     list(seen.decode(read_labelled(folder), Rendering(), 64, lambda picture: None))
-    return seen.groups()
+    groups, pictures = seen.groups()
+    return groups, len(pictures) - len(set(pictures))
 
 
 def test_copies_are_counted_and_kept_together(copied):

@@ -1,0 +1,44 @@
+"""One labelled set from several folders and tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sdkt_plugin.base.errors import SdktError, counted, some, warn
+from sdkt_plugin.data.own.columns import TableOptions
+from sdkt_plugin.data.own.entry import LabelledImage, labels_of
+from sdkt_plugin.data.own.labelled import read_labelled, require_classes
+from sdkt_plugin.data.own.spelling import warn_of_typing_slips, whole_number
+
+
+def read_merged(sources: Sequence[Path], options: TableOptions) -> list[LabelledImage]:
+    """A later source's label for a file replaces an earlier one's."""
+    if not sources:
+        raise SdktError("there is nothing to fit on; give a folder or a table")
+    images = read_labelled(sources[0], options, alone=len(sources) == 1)
+    for source in sources[1:]:
+        images = _merged(images, read_labelled(source, options, alone=False), source)
+    require_classes(images, sources[0])
+    return images
+
+
+def _merged(
+    images: list[LabelledImage], added: list[LabelledImage], source: Path
+) -> list[LabelledImage]:
+    before, classes = {image.path.resolve(): image for image in images}, labels_of(images)
+    numbered = {number: name for name in classes if (number := whole_number(name))}
+    later, changed = [], []
+    for image in added:
+        if image.label not in classes:
+            image = replace(image, label=numbered.get(whole_number(image.label) or "", image.label))
+        old = before.get(image.path.resolve(), image)
+        later.append(replace(image, path=old.path, group=image.group or old.group))
+        if old.label != image.label:
+            changed.append(f"{old.path} from {old.label} to {image.label}")
+    if changed:
+        warn(f"{source} changes {counted(len(changed), 'label')}: {some(changed)}")
+    if new := labels_of(later) - classes:
+        warn(f"{source} brings classes of its own: {some(sorted(map(repr, new)), 8)}")
+        warn_of_typing_slips(f"with {source}, the set", classes | new)
+    relabelled = {image.path for image in later}
+    return [image for image in images if image.path not in relabelled] + later
