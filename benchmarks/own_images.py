@@ -19,6 +19,8 @@ import torch
 from PIL import Image
 
 from sdkt_plugin import ClassSplit, Protocol
+from sdkt_plugin.backbones.pretrained import PATCHES
+from sdkt_plugin.classifier.encoder import DEFAULT_ENCODER
 from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
@@ -46,7 +48,8 @@ def first_images(options: argparse.Namespace) -> FirstImages:
 
 def accuracy(options: argparse.Namespace) -> None:
     """Fit as `sdkt fit` does to each draw of classes, and test on their other images."""
-    with Splits(first_images(options), build_backbone(options.backbone)).fed(options.split) as fed:
+    splits = Splits(first_images(options), build_backbone(options.backbone), uncropped=True)
+    with splits.fed(options.split) as fed:
         split = ClassSplit(
             fed.name, fed.inputs(torch.arange(len(fed.labels))), fed.labels, fed.class_names
         )
@@ -131,7 +134,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=["accuracy", "time"])
     parser.add_argument("--data-root", type=Path)
-    parser.add_argument("--backbone", default="timm:resnet18.a1_in1k")
+    parser.add_argument("--backbone", default=DEFAULT_ENCODER + PATCHES)
     parser.add_argument("--split", choices=["val", "test"], default="test")
     parser.add_argument("--draws", type=int, default=10, help="accuracy: draws of classes")
     parser.add_argument("--rare", type=int, default=LABELLED, help="accuracy: one class's images")
