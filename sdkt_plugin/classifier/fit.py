@@ -63,7 +63,7 @@ def fit_images(
     source: Paths,
     encoder: str | Path = DEFAULT_ENCODER,
     *,
-    thumbnails: bool | None = None,
+    thumbnails: bool = True,
     skip_unreadable: bool = False,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
@@ -76,8 +76,8 @@ def fit_images(
     Args:
         source: one or several. A later one's label for a file replaces an earlier one's.
         encoder: `timm:NAME`, `hf:NAME` or the folder of a trained run.
-        thumbnails: if false, the classifier holds neither pictures nor paths. By default it holds
-            them, unless `start` does not.
+        thumbnails: if false, the classifier holds neither pictures nor paths, nor does any that
+            starts from it.
         settings: the `strategy`, by default `rvm-adapted`, and its settings; `tune`, to choose the
             others on the folds; `image_size` for a pretrained encoder; `patches`, to join its mean
             patch token, as the default encoder does; the folds' `seed`; and how files are read:
@@ -90,8 +90,9 @@ def fit_images(
     given = settings or {}
     if earlier:
         given = continuing.continued_settings(earlier, given, encoder)
-    if thumbnails is None:
-        thumbnails = not (earlier and continuing.is_private(earlier))
+    if thumbnails and earlier and continuing.is_private(earlier):
+        notice("Like the earlier model, this one stores no pictures or paths.")
+        thumbnails = False
     checked, of_strategy = _check(given)
     listed = read_merged(_listed(source), checked)
     wishes, paths = Wishes.of(listed, _listed(keep), _listed(forbid)), [i.path for i in listed]

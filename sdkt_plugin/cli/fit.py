@@ -35,9 +35,7 @@ def fit(
     forbid: Annotated[
         list[Path] | None, Option(help="An image, or a folder, that must not.")
     ] = None,
-    thumbnails: Annotated[
-        bool | None, Option(help="Store the kept images' pictures and paths, as by default.")
-    ] = None,
+    thumbnails: Annotated[bool, Option(help="Store the kept images' pictures and paths.")] = True,
     skip_unreadable: options.SkipUnreadable = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing model.")] = False,
     device: options.Device = None,

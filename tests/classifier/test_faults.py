@@ -56,7 +56,7 @@ def test_an_existing_model_is_replaced_only_on_request(fit, labelled, monkeypatc
     fit(labelled)
     first = Path("model").read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(training, "read_labelled", lambda _: pytest.fail("it began the work"))
+        patch.setattr(training, "read_merged", lambda *_: pytest.fail("it began the work"))
         assert "--overwrite" in fit(labelled, "--set", "max_vectors=3").error
     assert Path("model").read_bytes() == first
     assert fit(labelled, "--set", "max_vectors=3", "--overwrite").status == 0
