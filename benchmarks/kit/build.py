@@ -30,7 +30,8 @@ ROOT = Path(__file__).parents[2]
 MAX_BYTES = 55 * 2**20
 # Too large to carry, so the machine must have them.
 LARGE = {"torch", "numba", "numpy", "scipy", "scikit-learn", "matplotlib", "h5py", "pillow"}
-UNUSED = {"mlflow"}
+# For tracking and for users' own files, which the kit has no use for.
+UNUSED = {"mlflow", "sqlalchemy", "pyarrow", "imagecodecs", "tifffile"}
 TOOLS = ["pip", "pytest", "hypothesis", "tabulate", "threadpoolctl", "fastrvm", "sklearn-rvm"]
 PACKAGE = ["sdkt_plugin", "adapters", "tune_configs", "setup.cfg", "README.md", "LICENSE"]
 CHECKS = ["tests", "benchmarks", "pyproject.toml"]

@@ -18,8 +18,9 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parents[2]
 PARTS = ("tests", "solver", "steps")
 PART_SECONDS = 460
-# A rehearsal hides these, since a GPU machine seldom has them.
-HIDDEN = ("mlflow", "ray", "torchmeta")
+# A rehearsal hides these, since a GPU machine seldom has them. PyArrow cannot be hidden so:
+# scikit-learn takes it from sys.modules.
+HIDDEN = ("mlflow", "ray", "torchmeta", "sqlalchemy", "imagecodecs", "tifffile")
 REFUSED = 2  # The status of a mistake that no part can get past.
 
 
