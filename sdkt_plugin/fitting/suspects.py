@@ -4,7 +4,6 @@ A label is taken to be the true class, or at some rate any other. That rate and 
 weighed by their likelihood, so clean labels give a rate near zero, and with it few alarms.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from sdkt_plugin.base.grouping import positions_by_key
 from sdkt_plugin.fitting.heads import balanced
 from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, Cosine, Linear, centred
@@ -36,10 +36,7 @@ def find_suspects(
 
     Near-copies, which share a number in `pictures`, would vouch for each other, so count as one.
     """
-    alike = defaultdict(list)
-    for position, key in enumerate(zip(pictures or count(), labels.tolist(), strict=False)):
-        alike[key].append(position)
-    sets = list(alike.values())
+    sets = positions_by_key(zip(pictures or count(), labels.tolist(), strict=False))
     firsts = [positions[0] for positions in sets]
     found = _suspects(kernel, features[firsts], labels[firsts])
     return [each._replace(position=position) for each in found for position in sets[each.position]]

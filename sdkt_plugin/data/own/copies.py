@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from sdkt_plugin.base.errors import some, warn
+from sdkt_plugin.base.grouping import positions_by_key
 from sdkt_plugin.data.images import Rendering, read_images
 from sdkt_plugin.data.own.entry import LabelledImage
 
@@ -90,7 +91,7 @@ class Sightings:
         sketches = torch.from_numpy(np.stack(self._sketches)).float()
         sketches -= sketches.mean((1, 2), keepdim=True)
         turned = [each.rot90(n, (1, 2)) for each in (sketches, sketches.mT) for n in range(4)]
-        classes = _members([image.label for image in self.images])
+        classes = positions_by_key([image.label for image in self.images])
         near = _near(turned, classes, _NEAR_IN_PIXELS)
         if features is not None:
             varied = [
@@ -113,7 +114,7 @@ class Sightings:
     def _warn_of_conflicts(self) -> None:
         conflicts = [
             " = ".join(f"{path} ({label})" for label, path in list(paths.items())[:2])
-            for same in _members(self._digests)
+            for same in positions_by_key(self._digests)
             if len(paths := {self.images[n].label: self.images[n].path for n in same}) > 1
         ]
         if conflicts:
@@ -162,16 +163,8 @@ def _around_originals(pairs: _Pairs, digests: Sequence[bytes]) -> _Pairs:
     return found
 
 
-def _members(keys: Sequence[Hashable]) -> list[list[int]]:
-    """The positions of each key but None."""
-    found = defaultdict(list)
-    for position, key in enumerate(keys):
-        found[key].append(position)
-    return [positions for key, positions in found.items() if key is not None]
-
-
 def _chained(keys: Sequence[Hashable]) -> _Pairs:
-    return [(first, other) for first, *others in _members(keys) for other in others]
+    return [(first, other) for first, *others in positions_by_key(keys) for other in others]
 
 
 def _components(pairs: _Pairs, count: int) -> list[int]:
