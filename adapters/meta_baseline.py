@@ -48,6 +48,8 @@ class MetaBaseline(FeatureMethod):
         "*": {"train_stages": [_PRETRAIN, Stage()]},
         # On five base classes, the features soon collapse to those five.
         "digits": {"train_stages": [replace(_PRETRAIN, steps=20), Stage()], "logit_scale": 100.0},
+        # The presets' episodes are too few for `tau` to move far from where it starts.
+        **{preset: {"logit_scale": 30.0, "lr": 1e-3} for preset in ("cpu", "gpu")},
     }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:

@@ -20,7 +20,7 @@ from sdkt_plugin import Result, registry, run_bench
 from sdkt_plugin.base.folders import locked
 from sdkt_plugin.base.storage import write_text
 from sdkt_plugin.cli import keep_freed_memory
-from sdkt_plugin.config.bench_spec import BenchSpec, load_bench
+from sdkt_plugin.config.bench_spec import BenchSpec, load_bench, shipped_benches
 from sdkt_plugin.records.pooling import difference
 from sdkt_plugin.reports.files import write_bench
 from sdkt_plugin.reports.pivot import Cell
@@ -33,7 +33,7 @@ from sdkt_plugin.studies.bench.plan import Plan, Test
 
 STORE = Path(__file__).absolute().parent / "results"
 # What docs/results.md adds to each with --set.
-CHANGES = {"omniglot": {"maml.episodes": 200}, "omniglot_step_sizes": {}, "domains": {}}
+CHANGES = {"omniglot": {"maml.episodes": 200}}
 # Known from the plan, or a folder of the machine that made it.
 NOT_STORED = ("config", "curves", "dataset", "run_dir", "id", "notes")
 
@@ -110,11 +110,11 @@ def show(spec: BenchSpec, out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("command", choices=["measure", "show"])
-    parser.add_argument("bench", choices=CHANGES)
+    parser.add_argument("bench", choices=shipped_benches())
     parser.add_argument("--out", type=Path, default=Path("runs"))
     parser.add_argument("--seed", type=int, action="append", default=[], help="only these")
     options = parser.parse_args()
-    chosen = load_bench(options.bench).pinned(CHANGES[options.bench])
+    chosen = load_bench(options.bench).pinned(CHANGES.get(options.bench, {}))
     if options.command == "measure":
         measure(chosen, options.out, options.seed)
     else:

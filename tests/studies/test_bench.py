@@ -1,11 +1,12 @@
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import yaml
 
-from sdkt_plugin import SdktError, evaluate, run_bench
+from sdkt_plugin import SdktError, configure, evaluate, run_bench
 from sdkt_plugin.config.bench_spec import load_bench, parse_bench, shipped_benches
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.records.run_folder import RunFolder
@@ -217,3 +218,15 @@ def test_the_preset_of_the_training_set_is_tested_on_a_set_that_lacks_it(
     outcome = run_bench(bench | {"test": str(pictures(tmp_path / "shapes"))}, tmp_path / "runs")
     assert not outcome.failures
     assert [(work["steps"], len(work["tests"])) for work in outcome.work] == [(2, 2)]
+
+
+@pytest.mark.parametrize("method", ["protonet", "r2d2", "meta-baseline"])
+def test_a_baselines_values_for_photographs_are_the_best_of_its_stored_search(method):
+    stored = Path(__file__).parents[2] / "benchmarks/results/bench-miniimagenet_baselines"
+    totals = Counter()
+    for line in map(json.loads, (stored / f"{method}-seed0.jsonl").read_text().splitlines()):
+        if "strategy" not in line:
+            totals[line["row"]] += line["accuracy"]
+    trainings = {t.entry.name: t.training for t in Plan(load_bench("miniimagenet_baselines")).tests}
+    default = configure(method=method, dataset="miniimagenet", preset="cpu")
+    assert trainings[max(totals, key=totals.get)] == default

@@ -19,6 +19,7 @@ test:
     protocols:
       # With Conv4. ProtoNet: Snell et al., 2017. R2-D2: as LibFewShot lists it for 64 channels.
       # Baseline++, which trains as feature-transfer does, and DKT: Patacchiola et al., 2020.
+      # Meta-Baseline: as MMFewShot measured it.
       - ways: 5
         shots: 1
         queries: 15
@@ -27,6 +28,7 @@ test:
           dkt: {accuracy: 48.44, deviation: 0.36}
           protonet: {accuracy: 49.42, deviation: 0.78}
           r2d2: {accuracy: 49.50}
+          meta-baseline: {accuracy: 51.35, deviation: 0.42}
       - ways: 5
         shots: 5
         queries: 15
@@ -35,6 +37,7 @@ test:
           dkt: {accuracy: 62.88, deviation: 0.46}
           protonet: {accuracy: 68.20, deviation: 0.66}
           r2d2: {accuracy: 65.40}
+          meta-baseline: {accuracy: 66.99, deviation: 0.37}
       - &twenty {ways: 5, shots: 20, queries: 15}
       - &fifty {ways: 5, shots: 50, queries: 15}
   - dataset: cub20
