@@ -5,6 +5,7 @@ from torch import Tensor
 
 # Those of MurmurHash3's finaliser, as signed integers.
 _MULTIPLIERS = (0xFF51AFD7ED558CCD - 2**64, 0xC4CEB9FE1A85EC53 - 2**64)
+_CACHED_VALUES = 2**15
 
 
 def count_copies(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -17,7 +18,7 @@ def count_copies(features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The counts `(tasks, n, 1)`, and a mask `(tasks, n)` of the items that repeat an earlier one.
     """
-    first = _first_copies(features, targets)
+    first = _firsts(_joined(_hash(features), targets))
     pooled = _sums_at(first, torch.ones_like(first, dtype=torch.float64))
     return pooled.gather(1, first)[..., None], pooled == 0
 
@@ -33,7 +34,7 @@ def pooled_weights(features: Tensor, targets: Tensor, weights: Tensor | None = N
     Returns:
         `(tasks, n)`, in float64.
     """
-    first = _first_copies(features, targets)
+    first = _firsts(_joined(_hash(features), targets))
     return _sums_at(first, (torch.ones_like(first) if weights is None else weights).double())
 
 
@@ -43,8 +44,9 @@ def contested(features: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     Such rows recur by nature, as in a table of categories, and each is an observation of its own.
     The arguments are those of `pooled_weights`. Items of weight 0 contest nothing.
     """
-    distinct = pooled_weights(features, targets, weights) > 0
-    first = _first_copies(features, torch.zeros_like(targets))
+    hashes = _hash(features)
+    distinct = _sums_at(_firsts(_joined(hashes, targets)), weights.double()) > 0
+    first = _firsts(hashes)
     return _sums_at(first, distinct.long()).gather(1, first) > 1
 
 
@@ -52,22 +54,31 @@ def _sums_at(positions: Tensor, values: Tensor) -> Tensor:
     return torch.zeros_like(values).scatter_add_(1, positions, values)
 
 
-def _first_copies(features: Tensor, targets: Tensor) -> Tensor:
-    """Return for each item the position `(tasks, n)` of its first copy, which may be itself."""
-    hashes, order = _hash(torch.cat([features.double(), targets.double()], dim=2)).sort(dim=1)
+def _firsts(hashes: Tensor) -> Tensor:
+    """Return for each item the position `(tasks, n)` of the first with its hash, maybe itself."""
+    hashes, order = hashes.sort(dim=1)
     groups = (hashes.diff(dim=1, prepend=hashes[:, :1]) != 0).cumsum(1)
     firsts = torch.zeros_like(order).scatter_reduce_(1, groups, order, "amin", include_self=False)
     return torch.empty_like(order).scatter_(1, order, firsts.gather(1, groups))
 
 
+def _joined(hashes: Tensor, targets: Tensor) -> Tensor:
+    """Return hashes `(tasks, n)` that cover the items' targets too."""
+    return hashes + _scramble(_hash(targets))
+
+
 def _hash(values: Tensor) -> Tensor:
-    """Hash each row of float64 `values` `(tasks, n, d)` to 64 bits, `(tasks, n)`.
+    """Hash each row of `values` `(tasks, n, d)` to 64 bits, `(tasks, n)`.
 
     `torch.unique` would compare the rows themselves, but takes no batch and waits for a GPU.
     """
-    bits = (values.detach() + 0.0).view(torch.int64)  # Adding 0 turns -0.0 into 0.0.
-    bits += _scramble(torch.arange(1, bits.shape[2] + 1, device=bits.device))
-    return _scramble(bits).sum(2)
+    rows = values.detach().flatten(0, 1)
+    salts = _scramble(torch.arange(1, rows.shape[1] + 1, device=rows.device))
+    # A CPU takes a few rows at a time, so that the passes over them stay in its cache.
+    parts = rows.split(_CACHED_VALUES // (rows.shape[1] + 1) + 1) if rows.is_cpu else [rows]
+    # Adding 0 turns -0.0 into 0.0.
+    bits = ((part.double() + 0.0).view(torch.int64).add_(salts) for part in parts)
+    return torch.cat([_scramble(part).sum(1) for part in bits]).view(values.shape[:2])
 
 
 def _scramble(bits: Tensor) -> Tensor:

@@ -59,8 +59,8 @@ def distinct_rows(
     if not merging_contested:
         apart = contested(rows[None], targets[None], weights[None, used])[0]
         pooled = weights[used].where(apart, pooled)
-    distinct = pooled.nonzero()[:, 0]
-    distinct = distinct[_order_by_value(rows[distinct], targets[distinct])]
+    order = _order_by_value(rows, targets)
+    distinct = order[pooled[order] > 0]
     return DistinctRows(positions=used[distinct], weights=pooled[distinct])
 
 
@@ -69,7 +69,7 @@ def _order_by_value(rows: Tensor, targets: Tensor) -> Tensor:
     table = np.column_stack([targets.numpy(), rows.numpy()])
     table += 0.0  # The bytes of -0.0 are not those of 0.0.
     keys = table.view(np.dtype((np.void, table.strides[0])))[:, 0]
-    return torch.from_numpy(keys.argsort())
+    return torch.from_numpy(keys.argsort(kind="stable"))
 
 
 def _checked(sample_weight: ArrayLike | None, rows: int) -> NDArray[np.float64]:

@@ -15,6 +15,7 @@ from sdkt_plugin.kernels import RBF, BatchNormRBF, Cosine, Linear
 from sdkt_plugin.strategies.adapted import discriminant
 from sdkt_plugin.strategies.adapted.discriminant import discriminants
 from sdkt_plugin.strategies.adapted.examples import Examples
+from sdkt_plugin.strategies.adapted.moments import Moments
 from sdkt_plugin.strategies.adapted.selection import most_typical
 
 WIDTH = 60
@@ -241,3 +242,22 @@ def test_a_step_against_the_gradient_lowers_the_held_out_loss(curved):
         gain = loss - AdaptedRVM().held_out_loss(points - step, labels, 2)
     # The blend is held fixed, and its prior keeps it a little off the least loss.
     assert float(gain) == pytest.approx(float((step * points.grad).sum()), rel=0.2)
+
+
+def test_each_scatter_is_that_of_the_items_around_their_own_means():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(1, 30, 4, generator=generator).double()
+    weights = torch.rand(1, 30, generator=generator).double()
+    labels = torch.arange(30)[None] % 4
+    examples = Examples(points, labels, weights, 4, torch.ones_like(weights))
+    # The last two classes keep nothing, and each is then a cell of its own.
+    index = torch.tensor([[0, 4, 1, -1]])
+    cells = examples.cells(index)
+    moments = Moments.of(examples, index, cells)
+    for groups, scatter in [
+        (labels, moments.by_class.scatter),
+        (cells.where(labels < 2, labels + 2), moments.by_cell.scatter),
+        (labels * 0, moments.overall()[2]),
+    ]:
+        residuals = examples.residuals(groups, 6)
+        torch.testing.assert_close(scatter, residuals.mT @ (weights[..., None] * residuals))

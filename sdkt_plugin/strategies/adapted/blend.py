@@ -1,5 +1,7 @@
 """Weighing candidate votes by how likely they find the labels of held-out items."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -13,31 +15,34 @@ _SUM_PRECISION = 0.01
 IMPOSSIBLE = -1e6
 
 
-def blend(logits: Tensor, offsets: Tensor, own: Tensor, weights: Tensor) -> Tensor:
+def blend(logits: Sequence[Tensor], offsets: Tensor, own: Tensor, weights: Tensor) -> Tensor:
     """Return the weights `(tasks, candidates)`, none negative, of the likeliest sum of logits.
 
     A prior draws the weights towards each other, so that few rows give a plain mean.
 
     Args:
-        logits: `(tasks, rows, m, candidates)`, of the kept items for held-out rows.
+        logits: each candidate's `(tasks, rows, m)`, of the kept items for held-out rows.
         offsets: `(tasks, 1, m)`, which are added to the sum; `IMPOSSIBLE` for padding.
         own: `(tasks, rows, m)`, true for the kept items of the row's class.
         weights: `(tasks, rows)`, how much each row counts.
     """
-    real = (offsets > IMPOSSIBLE).to(logits.dtype)[..., None]
-    real = real / real.sum(2, keepdim=True).clamp_min(1)
-    logits = logits - (real * logits).sum(2, keepdim=True)
-    spread = (real * logits.square()).sum(2).mean(1).sqrt().clamp_min(1e-150)
-    logits = logits / spread[:, None, None]
+    real = (offsets > IMPOSSIBLE).to(offsets.dtype).mT
+    real = real / real.sum(1, keepdim=True).clamp_min(1)
+    means = [each @ real for each in logits]
+    variances = [(each - mean).square_() @ real for each, mean in zip(logits, means, strict=True)]
+    spread = torch.cat(variances, 2).mean(1).sqrt().clamp_min(1e-150)
     offsets = offsets.expand_as(own)
     if own.shape[2] > _CELLS_A_ROW:
-        nearness = logits.mean(3) + offsets
+        nearness = offsets.clone()
+        for each, mean, size in zip(logits, means, spread.T, strict=True):
+            nearness.addcdiv_(each - mean, len(logits) * size[:, None, None])
         nearest_own = nearness.masked_fill(~own, -torch.inf).argmax(2, keepdim=True)
-        columns = nearness.scatter(2, nearest_own, torch.inf).topk(_CELLS_A_ROW).indices
-        logits = logits.take_along_dim(columns[..., None], 2)
+        columns = nearness.scatter_(2, nearest_own, torch.inf).topk(_CELLS_A_ROW).indices
+        logits = [each.gather(2, columns) for each in logits]
         offsets = offsets.gather(2, columns)
         own = own.gather(2, columns)
-    return _most_probable(logits, offsets, own, weights) / spread
+    standard = torch.stack(list(logits), 3).sub_(torch.stack(means, 3)).div_(spread[:, None, None])
+    return _most_probable(standard, offsets, own, weights) / spread
 
 
 def _most_probable(logits: Tensor, offsets: Tensor, own: Tensor, weights: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ has a closed form, by which the next step weighs the candidates.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.strategies.adapted.examples import Examples, totals
+from sdkt_plugin.strategies.adapted.moments import Grouping, Moments
 
 NOISES = (0.1, 1.0, 10.0)
 """What is added to the scatter matrix, as multiples of the variance within classes."""
@@ -56,6 +58,43 @@ class _Centres:
     looseness: Tensor
 
 
+@dataclass(frozen=True, eq=False)
+class _HeldOut:
+    """The items that are held out in turn.
+
+    Attributes:
+        rows: `(tasks, rows)`, their positions.
+        points: `(tasks, rows, d)`.
+        weights: `(tasks, rows, 1)`, how much each counts.
+        leaving: `(tasks, rows, 1)`, the part of that weight which holding it out takes away.
+        cells: `(tasks, rows, 1)`.
+        in_cell: `(tasks, rows, m)`, true for the kept item of the row's cell.
+        in_class: `(tasks, rows, m)`, true for the kept items of the row's class.
+    """
+
+    rows: Tensor
+    points: Tensor
+    weights: Tensor
+    leaving: Tensor
+    cells: Tensor
+    in_cell: Tensor
+    in_class: Tensor
+
+    @classmethod
+    def of(cls, examples: Examples, index: Tensor, cells: Tensor, rows: Tensor) -> Self:
+        own_cells = cells.gather(1, rows)[..., None]
+        labels = examples.labels.gather(1, rows)[..., None]
+        return cls(
+            rows=rows,
+            points=take_rows(examples.points, rows),
+            weights=examples.weights.gather(1, rows)[..., None],
+            leaving=examples.held_out_weights(rows),
+            cells=own_cells,
+            in_cell=own_cells == torch.arange(index.shape[1], device=index.device),
+            in_class=labels == examples.labels_at(index)[:, None],
+        )
+
+
 def discriminants(
     examples: Examples, index: Tensor, cells: Tensor, rows: Tensor, noises: Sequence[float]
 ) -> list[Candidate]:
@@ -71,19 +110,16 @@ def discriminants(
         noises: see `NOISES`.
     """
     examples, basis = _in_own_span(examples)
-    within_classes = examples.residuals(examples.labels, examples.ways)
-    weights = examples.weights[..., None]
-    variance = (weights * within_classes.square()).sum((1, 2), keepdim=True)
-    variance = (variance / weights.sum(1, keepdim=True)).clamp_min(1e-9)
-    ridges = [noise * variance for noise in noises]
-    firm, light = (_centres(examples, index, cells, rows, p) for p in (_FIRM_PULL, _LIGHT_PULL))
+    moments = Moments.of(examples, index, cells)
+    ridges = [noise * moments.variance.clamp_min(1e-9) for noise in noises]
+    held_out = _HeldOut.of(examples, index, cells, rows)
+    firm, light = (_centres(examples, moments, held_out, p) for p in (_FIRM_PULL, _LIGHT_PULL))
     # Cells of one or two items have next to no scatter of their own.
-    groups = examples.labels.where(examples.few, cells)
-    count = max(index.shape[1] + 1, examples.ways)
+    finer = moments.by_class.where(examples.few, moments.by_cell)
     found = [
-        *_candidates(examples, examples.labels, examples.ways, firm, cells, rows, ridges),
-        *_candidates(examples, groups, count, light, cells, rows, ridges),
-        _by_regression(examples, index, cells, rows, ridges[len(ridges) // 2]),
+        *_candidates(moments.by_class, firm, held_out, ridges),
+        *_candidates(finer, light, held_out, ridges),
+        _by_regression(moments, held_out, ridges[len(ridges) // 2]),
     ]
     if basis is None:
         return found
@@ -102,121 +138,99 @@ def _in_own_span(examples: Examples) -> tuple[Examples, Tensor | None]:
     return replace(examples, points=coordinates), basis
 
 
-def _centres(
-    examples: Examples, index: Tensor, cells: Tensor, rows: Tensor, pull: float
-) -> _Centres:
+def _centres(examples: Examples, moments: Moments, held_out: _HeldOut, pull: float) -> _Centres:
     """Each centre is the mean of its cell's items and of `pull` items at the mean of its class."""
-    size = index.shape[1]
-    classes = examples.labels_at(index).clamp_min(0)
-
-    def of_cell(values: Tensor) -> Tensor:
-        return totals(values, cells, size + 1)[:, :size]
-
-    def of_class(values: Tensor) -> Tensor:
-        return take_rows(totals(values, examples.labels, examples.ways), classes)
-
-    weights = examples.weights[..., None]
+    cell_weights, cell_means = moments.of_own_cell()
+    class_weights, class_means = moments.of_own_class()
     # An item weighs `weights * lent / total` in each centre of its class, and `weights / total`
-    # more in that of its own cell.
-    class_weights = of_class(weights)
-    # Padding is given class 0, which may have no weight.
+    # more in that of its own cell. Padding is given class 0, which may have no weight.
     lent = (pull / class_weights).where(class_weights > 0, 0)
-    total = of_cell(weights) + pull
-    weighted = weights * examples.points
-    squared = weights.square() * examples.held_out_share[..., None]
-    in_cell = cells.gather(1, rows)[..., None] == torch.arange(size, device=index.device)
-    in_class = examples.labels.gather(1, rows)[..., None] == classes[:, None]
-    looseness = (of_cell(squared) * (1 + 2 * lent) + of_class(squared) * lent**2) / total**2
+    total = cell_weights + pull
+    squared = (examples.weights.square() * examples.held_out_share)[..., None]
+    of_cell = totals(squared, moments.by_cell.groups, moments.count)[:, : total.shape[1]]
+    of_class = take_rows(totals(squared, examples.labels, examples.ways), moments.classes)
     return _Centres(
-        points=(of_cell(weighted) + lent * of_class(weighted)) / total,
-        shares=examples.held_out_weights(rows) * (in_cell + lent.mT * in_class) / total.mT,
-        looseness=looseness.mT,
+        points=(cell_weights * cell_means + lent * class_weights * class_means) / total,
+        shares=held_out.leaving * (held_out.in_cell + lent.mT * held_out.in_class) / total.mT,
+        looseness=((of_cell * (1 + 2 * lent) + of_class * lent**2) / total**2).mT,
     )
 
 
 def _candidates(
-    examples: Examples,
-    groups: Tensor,
-    count: int,
-    centres: _Centres,
-    cells: Tensor,
-    rows: Tensor,
-    ridges: Sequence[Tensor],
+    grouping: Grouping, centres: _Centres, held_out: _HeldOut, ridges: Sequence[Tensor]
 ) -> Iterator[Candidate]:
-    """Yield the candidates whose metric is the inverse of the scatter within `groups`."""
-    residuals = examples.residuals(groups, count)
-    scatter = residuals.mT @ (examples.weights[..., None] * residuals)
-    identity = torch.eye(scatter.shape[1], dtype=scatter.dtype, device=scatter.device)
+    """Yield the candidates whose metric is the inverse of the scatter within some groups."""
+    groups = grouping.groups.gather(1, held_out.rows)
     # Leaving a row out takes `removed * r r'` from the scatter, for its residual `r`.
-    weight = examples.held_out_weights(rows)
-    group_weights = totals(examples.weights, groups, count)
-    group_weight = group_weights.gather(1, groups.gather(1, rows))[..., None]
-    removed = (
-        weight * group_weight / (group_weight - weight).clamp_min(1e-9 * group_weight + 1e-300)
-    )
+    group_weight = take_rows(grouping.weights, groups)
+    rest = (group_weight - held_out.leaving).clamp_min(1e-9 * group_weight + 1e-300)
+    removed = held_out.leaving * group_weight / rest
     # It also moves each centre of its class away, which stretches the distance by this factor. The
     # only item of a class leaves no centre, and so is not held out.
     sole = centres.shares > 1 - 1e-9
     shares = centres.shares.masked_fill(sole, 0)
     stretch = (1 - shares) ** -2
     looseness = (centres.looseness - shares.square()) * stretch
-    own_cell = cells.gather(1, rows).clamp_max(shares.shape[2] - 1)[..., None]
-    counted = examples.weights.gather(1, rows)[..., None] * ~sole.any(2, keepdim=True)
+    own_cell = held_out.cells.clamp_max(shares.shape[2] - 1)
+    counted = held_out.weights * ~sole.any(2, keepdim=True)
+    counted = counted / counted.sum(1, keepdim=True).clamp_min(1e-300)
 
-    points = take_rows(examples.points, rows)
-    group_means = examples.means(groups, count)
+    parts = [held_out.points, grouping.means, centres.points]
+    joined = torch.cat(parts, 1)
     for ridge in ridges:
-        factor = torch.linalg.cholesky(scatter + ridge * identity)
-        x, means, centre = (
-            torch.linalg.solve_triangular(factor.mT, each, upper=True, left=False)
-            for each in (points, group_means, centres.points)
-        )
-        r = x - take_rows(means, groups.gather(1, rows))
-        lengths = centre.square().sum(2)[:, None]
-        distances = x.square().sum(2, keepdim=True) + lengths - 2 * x @ centre.mT
+        factor = _factor(grouping.scatter, ridge)
+        x, means, centre = _whitened(joined, factor).split([p.shape[1] for p in parts], 1)
+        r = x - take_rows(means, groups)
+        lengths = _squared_lengths(centre).mT
+        # With many classes the tensors `(tasks, rows, m)` are large, so they are changed in place.
+        products = x @ centre.mT
+        distances = (_squared_lengths(x) + lengths).sub_(products, alpha=2)
         # Sherman and Morrison's formula gives the inverse of the smaller scatter.
-        along = (r * x).sum(2, keepdim=True) - r @ centre.mT
-        leverage = removed * r.square().sum(2, keepdim=True)
-        distances = (
-            distances + removed * along.square() / (1 - leverage).clamp_min(1e-9)
-        ) * stretch
+        along = take_rows(means @ centre.mT, groups).sub_(products)
+        along += (r * x).sum(2, keepdim=True)
+        gain = removed / (1 - removed * _squared_lengths(r)).clamp_min(1e-9)
+        distances.addcmul_(gain * along, along).mul_(stretch)
         # A centre of few items lies further from every query by its own noise. Without making up
         # for that, a rare class would never be the nearest.
-        own = (distances / (1 + looseness)).gather(2, own_cell)
-        noise = (counted * own).sum(1, keepdim=True) / counted.sum(1, keepdim=True).clamp_min(
-            1e-300
-        )
+        own = distances.gather(2, own_cell) / (1 + looseness.gather(2, own_cell))
+        noise = counted.mT @ own
         yield Candidate(
             weights=2 * torch.linalg.solve_triangular(factor.mT, centre.mT, upper=True),
             bias=noise * centres.looseness - lengths,
-            held_out=noise * looseness - distances,
+            held_out=(noise * looseness).sub_(distances),
         )
 
 
-def _by_regression(
-    examples: Examples, index: Tensor, cells: Tensor, rows: Tensor, ridge: Tensor
-) -> Candidate:
+def _by_regression(moments: Moments, held_out: _HeldOut, ridge: Tensor) -> Candidate:
     """Regress on targets of 1 for the kept items of an item's class, and 2 for its cell's."""
-    weights = examples.weights[..., None]
-    everyone = torch.zeros_like(examples.labels)
-    in_class = examples.labels[..., None] == examples.labels_at(index)[:, None]
-    in_cell = cells[..., None] == torch.arange(index.shape[1], device=index.device)
-    targets = in_class.double() + in_cell
-    total = weights.sum(1, keepdim=True)
-    level = weights.mT @ targets / total
-    origin = examples.means(everyone, 1)
-    points = examples.points - origin
-    scatter = points.mT @ (weights * points)
-    scatter.diagonal(dim1=1, dim2=2).add_(ridge[:, 0])
-    factor = torch.linalg.cholesky(scatter)
-    slopes = torch.cholesky_solve(points.mT @ (weights * targets), factor)
+    cell_weights, cell_means = moments.of_own_cell()
+    class_weights, class_means = moments.of_own_class()
+    class_weights = class_weights * moments.present
+    total, origin, scatter = moments.overall()
+    level = (class_weights + cell_weights).mT / total
+    with_targets = class_weights * (class_means - origin) + cell_weights * (cell_means - origin)
+    factor = _factor(scatter, ridge)
+    slopes = torch.cholesky_solve(with_targets.mT, factor)
 
     # A row's residual under the fit to the others is its own residual over 1 less its leverage.
-    points = take_rows(points, rows)
-    targets = take_rows(targets, rows)
-    whitened = torch.linalg.solve_triangular(factor.mT, points, upper=True, left=False)
-    leverage = examples.held_out_weights(rows) * (
-        whitened.square().sum(2, keepdim=True) + 1 / total
-    )
+    points = held_out.points - origin
+    targets = held_out.in_class.double() + held_out.in_cell
+    whitened = _whitened(points, factor)
+    leverage = held_out.leaving * (_squared_lengths(whitened) + 1 / total)
     missed = (targets - level - points @ slopes) / (1 - leverage).clamp_min(1e-9)
     return Candidate(weights=slopes, bias=level - origin @ slopes, held_out=targets - missed)
+
+
+def _factor(scatter: Tensor, ridge: Tensor) -> Tensor:
+    """Return the Cholesky factor of a scatter matrix with `ridge` `(tasks, 1, 1)` added."""
+    noisy = scatter.clone()
+    noisy.diagonal(dim1=1, dim2=2).add_(ridge[:, 0])
+    return torch.linalg.cholesky(noisy)
+
+
+def _whitened(points: Tensor, factor: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor.mT, points, upper=True, left=False)
+
+
+def _squared_lengths(points: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(points, dim=2, keepdim=True).square()

@@ -49,7 +49,7 @@ class Examples:
 
     def residuals(self, groups: Tensor, count: int) -> Tensor:
         """Return each point less the mean of its group, `(tasks, n, d)`."""
-        return self.points - take_rows(self.means(groups, count), groups)
+        return take_rows(-self.means(groups, count), groups).add_(self.points)
 
     def labels_at(self, index: Tensor) -> Tensor:
         """Return the labels of the items at `index` `(tasks, m)`, and -1 where that pads."""

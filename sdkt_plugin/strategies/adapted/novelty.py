@@ -1,12 +1,12 @@
 """How unlike every class a query is. A vote cannot say, since its shares always add up to 1."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from sdkt_plugin.kernels import squared_distances
+from sdkt_plugin.rvm.design import weighted_mean
 from sdkt_plugin.strategies.adapted.examples import Examples
 
 # The weight of the distance from every class, beside the shortfall of the best logits.
@@ -37,12 +37,11 @@ class Usual:
             logits: `(tasks, rows, m)`, those of the kept items for some of its items.
             present: `(tasks, m)`, false for padding.
         """
-        everyone = torch.zeros_like(unshaped.labels)
-        squares = replace(unshaped, points=unshaped.residuals(everyone, 1).square())
-        variances = squares.means(everyone, 1)
+        mean = weighted_mean(unshaped.points, unshaped.weights)
+        variances = weighted_mean((unshaped.points - mean).square_(), unshaped.weights)
         pooled = variances.mean(2, keepdim=True)
         # A column that never varied has no unit of its own, and yet a stranger may differ in it.
-        varies = variances > 1e-18 * unshaped.means(everyone, 1).square()
+        varies = variances > 1e-18 * mean.square()
         variances = variances.where(by_column & varies, pooled.where(pooled > 1e-20, 1))
         scales = (variances * variances.shape[2]).rsqrt()
         lead = _lead(logits, present).mean(1, keepdim=True)

@@ -101,4 +101,4 @@ class Pilot:
 
 def rbf(rows: Tensor, columns: Tensor, sharpness: Tensor | float) -> Tensor:
     """Return `exp(-sharpness * squared distance)`, `(tasks, rows, columns)`."""
-    return (-sharpness * squared_distances(rows, columns)).exp()
+    return (-sharpness * squared_distances(rows, columns)).exp_()

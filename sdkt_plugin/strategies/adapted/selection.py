@@ -95,14 +95,14 @@ def select_representatives(
     chosen = totals(kept.view(tasks, -1).long(), positions, examples.labels.shape[1]) > 0
     # An RVM keeps nothing of a class whose items are no more alike than any two.
     empty = ((quotas > 0) & ~kept.any(1)).view(tasks, ways).gather(1, examples.labels)
-    return Selection(
-        chosen=chosen | (empty & most_typical(examples, eligible.allowed)), search=free
-    )
+    if empty.any():
+        chosen = chosen | (empty & most_typical(examples, eligible.allowed))
+    return Selection(chosen=chosen, search=free)
 
 
 def most_typical(examples: Examples, allowed: Tensor) -> Tensor:
     """Return a mask `(tasks, n)` of each class's allowed item that is nearest to the class mean."""
-    distances = examples.residuals(examples.labels, examples.ways).square().sum(2)
+    distances = examples.residuals(examples.labels, examples.ways).square_().sum(2)
     distances = distances.masked_fill(~allowed, torch.inf)
     least = distances.new_full((len(distances), examples.ways), torch.inf)
     least = least.scatter_reduce(1, examples.labels, distances, "amin")

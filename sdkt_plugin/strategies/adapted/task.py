@@ -107,12 +107,12 @@ class Task:
 
     def _contradicted(self) -> Tensor:
         """Return a mask `(tasks, rows)` of the sampled items that the rest put in another class."""
-        points = take_rows(self.examples.points, self.sample)
+        points = take_rows(self.examples.points, self.sample).float()  # As the pilot works.
         targets = take_rows(self.support.targets, self.sample)
         weights = self.examples.weights.gather(1, self.sample)
         held_out_share = self.examples.held_out_share.gather(1, self.sample)
         pilot = Pilot(
-            rbf(points, points, self.view.sharpness),
+            rbf(points, points, self.view.sharpness.float()),
             targets,
             weights,
             held_out_share=held_out_share,

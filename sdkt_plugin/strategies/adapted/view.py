@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ class View:
     def points(self, kernel: Kernel, features: Tensor) -> Tensor:
         """Return the points `(tasks, items, d)` of some features, under the encoder's kernel."""
         start = torch.where(self.own, compared_points(kernel, features), features.double())
-        return (start - self.origin).minimum(self.reach).maximum(-self.reach) * self.scales
+        return start.sub_(self.origin).clamp_(-self.reach, self.reach).mul_(self.scales)
 
 
 class _ViewAndPilot(NamedTuple):
@@ -110,7 +111,7 @@ class _Sample:
         reach = torch.full_like(start[:, :1], torch.inf)
         # A real target may well follow a wild value, and an encoder's own points have none.
         if self.ways and not own:
-            origin, reach = self._without_outliers(start)
+            origin, reach = self._without_outliers
         deviations = self._mean((start - origin).abs().minimum(reach).square()).sqrt()
         # A constant column keeps a deviation of rounding error, which must not be blown up.
         varies = deviations > 1e-13 * origin.abs()
@@ -125,11 +126,12 @@ class _Sample:
         )
         return self.rescaled(view, scales)
 
-    def _without_outliers(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each column's mean with its wild values cut off, and how far the rest reach."""
-        ordered = values.sort(1).values
-        outer = values.shape[1] // 20
-        low, high = ordered[:, outer, None], ordered[:, -1 - outer, None]
+    @cached_property
+    def _without_outliers(self) -> tuple[Tensor, Tensor]:
+        """Each feature's mean with its wild values cut off, and how far the rest reach."""
+        values = self.features.double()
+        outer = values.shape[1] // 20 + 1
+        low, high = (values.topk(outer, 1, largest).values[:, -1:] for largest in (False, True))
         # A column that is nearly always the same, such as a rare flag, has no wild values.
         margin = (_WILD * (high - low)).where(high > low, torch.inf)
         origin = self._mean(values.clamp(low - margin, high + margin))

@@ -82,7 +82,7 @@ def _blended_vote(task: Task, index: Tensor, metric_noise: float | None) -> Cand
     if task.curved.any():
         candidates = with_curves(candidates, task, index, cells, noises)
     own = _of_own_class(task, index)
-    held_out = torch.stack([each.held_out.detach() for each in candidates], 3)
+    held_out = [each.held_out.detach() for each in candidates]
     mix = blend(held_out, _offsets(task, index), own, _row_weights(task) * own.any(2))
     return _sum(candidates, mix)
 
