@@ -242,7 +242,8 @@ def regressor_fit(workspace: Workspace) -> Contest:
 def comparison_gp(workspace: Workspace) -> Contest:
     """Time the full GP that `fit` cross-validates, beside the default head on the same folds."""
     from sdkt_plugin.fitting.folds import make_folds, out_of_fold
-    from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, fit_full_gp, strategy_for
+    from sdkt_plugin.fitting.full_gp import fit_full_gp
+    from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, strategy_for
 
     features, labels = _labelled_rows(10, workspace.scaled(400))
     folds = make_folds(features, labels)

@@ -17,7 +17,8 @@ from sdkt_plugin.data.published.miniimagenet import MiniImageNet
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.engine.splits import Splits
 from sdkt_plugin.fitting.folds import make_folds, out_of_fold
-from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, fit_full_gp, strategy_for
+from sdkt_plugin.fitting.full_gp import fit_full_gp
+from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, strategy_for
 from sdkt_plugin.kernels import Cosine
 from sdkt_plugin.modalities.image.modality import DEFAULT_ENCODER
 from sdkt_plugin.records.metrics import classification, interval95

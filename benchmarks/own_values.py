@@ -42,7 +42,8 @@ from sklearn.metrics import r2_score
 
 from sdkt_plugin import Example, SdktWarning
 from sdkt_plugin.explain.verdicts import Item
-from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, fit_full_gp, strategy_for
+from sdkt_plugin.fitting.full_gp import fit_full_gp
+from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, strategy_for
 from sdkt_plugin.model import fit
 from sdkt_plugin.model.embedding import embed_examples
 from sdkt_plugin.reports.text_table import Table, render

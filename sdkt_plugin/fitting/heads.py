@@ -16,13 +16,10 @@ from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import field_names, tuning_points
 from sdkt_plugin.fitting.folds import AnyOutOfFold, judged, out_of_fold
-from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.fitting.value_scale import ValueScale
-from sdkt_plugin.kernels import centred
 from sdkt_plugin.rvm.convergence import tally
 from sdkt_plugin.strategies.adapted.strategies import AdaptedRVM
 from sdkt_plugin.strategies.adapted.table.strategy import TableRVM
-from sdkt_plugin.strategies.gp import ExactGP
 
 DEFAULT_STRATEGY = "rvm-adapted"
 VECTORS_A_CLASS = 5
@@ -261,20 +258,3 @@ def renumbered(head: Head, source: Tensor, items: int) -> Any:
         return head
     nothing = head.kept.new_zeros(1, items, head.kept.shape[2])
     return replace(head, kept=nothing.index_add_(1, source, head.kept))
-
-
-def fit_full_gp(
-    kernel: Kernel, features: Tensor, labels: Tensor, weights: Tensor | None = None
-) -> KernelHead:
-    """Fit the exact GP, which keeps every item and is what a sparse head is compared with.
-
-    For classes it gets the noise with the least leave-one-out error, and for numbers that of most
-    evidence. The arguments are as for `fit_balanced`.
-    """
-    if labels.is_floating_point():
-        return fit_balanced(ExactGP(centre=True), kernel, features, labels, weights=weights)
-    used = slice(None) if weights is None else weights > 0
-    own = features[used]
-    noise = leave_one_out(centred(kernel, own[None]), own, labels[used]).noise
-    strategy = ExactGP(noise=noise, centre=True)
-    return fit_balanced(strategy, kernel, features, labels, weights=weights)

@@ -29,11 +29,11 @@ from sdkt_plugin.fitting.folds import (
     make_folds,
     out_of_fold,
 )
+from sdkt_plugin.fitting.full_gp import fit_full_gp
 from sdkt_plugin.fitting.heads import (
     Trusted,
     fit_balanced,
     fit_calibrated,
-    fit_full_gp,
     strategy_for,
     usual_budget,
 )
