@@ -1,10 +1,4 @@
-"""The CPU back end: whole tasks run in compiled code, on as many threads as torch uses.
-
-The threads are Python's own and live for one call. Numba's thread pool would bring a second OpenMP
-runtime into torch's process, and would not survive the fork of a DataLoader worker.
-"""
-
-from concurrent.futures import ThreadPoolExecutor
+"""The CPU back end, in which whole tasks run in compiled code."""
 
 import numpy as np
 import torch
@@ -17,6 +11,7 @@ from sdkt_plugin.rvm.backends.numba.jit import entry_point
 from sdkt_plugin.rvm.backends.numba.model import new_model
 from sdkt_plugin.rvm.backends.numba.results import NumbaFit, Results, write_results
 from sdkt_plugin.rvm.backends.numba.search import search
+from sdkt_plugin.rvm.backends.numba.threads import in_blocks
 from sdkt_plugin.rvm.design import formed
 from sdkt_plugin.rvm.fit import Fit
 from sdkt_plugin.rvm.problem import Regressions, Settings, TooLargeError
@@ -25,10 +20,6 @@ MAX_MODEL_SIZE = 4096
 # The most entries in a thread's Gram cache. Only the rows that are used take up memory.
 MAX_CACHE_ENTRIES = 2**27
 MIN_CACHED_ROWS = 64
-# Tasks differ in cost, so each thread takes several blocks of them.
-BLOCKS_A_THREAD = 12
-# Starting threads costs about as much as solving a design of this many entries.
-MIN_THREADED_ENTRIES = 50_000
 
 
 class NumbaBackend(Backend):
@@ -83,15 +74,7 @@ def _solve(problem: Regressions, settings: Settings) -> Fit:
         # Numba finds the type of a plain tuple several times faster than that of a named one.
         return _solve_tasks(design, targets, *shape, (*settings,), (*results,), start, stop)
 
-    threads = min(torch.get_num_threads(), tasks) if design.size >= MIN_THREADED_ENTRIES else 1
-    if threads == 1:
-        covariance = solve_block(0, tasks)
-    else:
-        blocks = min(tasks, threads * BLOCKS_A_THREAD)
-        edges = [tasks * block // blocks for block in range(blocks + 1)]
-        with ThreadPoolExecutor(threads) as pool:
-            covariance = _stack(list(pool.map(solve_block, edges, edges[1:])))
-
+    covariance = _stack(in_blocks(solve_block, tasks, design.size))
     share = problem.intercept / rows
     if matrix.is_cpu:
         return NumbaFit.of(results, covariance, share)
@@ -110,6 +93,8 @@ def _array(tensor: torch.Tensor, *dtypes: torch.dtype) -> np.ndarray:
 
 
 def _stack(blocks: list[np.ndarray]) -> np.ndarray:
+    if len(blocks) == 1:
+        return blocks[0]
     width = max(block.shape[3] for block in blocks)
     stacked = np.zeros((sum(map(len, blocks)), blocks[0].shape[1], width, width))
     start = 0

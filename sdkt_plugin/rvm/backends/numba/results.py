@@ -1,7 +1,7 @@
 """Writing a finished model into the fields of a `Fit`, and computing its compact posterior."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ import torch
 from sdkt_plugin.rvm.backends.numba.gram import Gram
 from sdkt_plugin.rvm.backends.numba.jit import allocating, entry_point
 from sdkt_plugin.rvm.backends.numba.model import Model, factorise
+from sdkt_plugin.rvm.backends.numba.threads import in_blocks
 from sdkt_plugin.rvm.fit import Fit, Posterior
 
 
@@ -79,7 +80,7 @@ def write_results(
 
 
 _ARRAYS = (*Results._fields[:-1], "_centre", "_covariance")
-_COMPACTED = itemgetter("alpha", "weights", "_covariance", "_centre", "noise")
+_COMPACTED = itemgetter("alpha", "weights", "_centre", "noise")
 
 
 class NumbaFit(Fit):
@@ -109,21 +110,33 @@ class NumbaFit(Fit):
 
     @cached_property
     def posterior(self) -> Posterior:
-        compact = _compact(*_COMPACTED(self._arrays), self._intercept_share)
-        return Posterior(*map(torch.from_numpy, compact))
+        alpha, own = self._arrays["alpha"], self._arrays["_covariance"]
+        tasks, groups, _, width = own.shape
+        index, weights, centre, base_variance = _compact(
+            *_COMPACTED(self._arrays), groups, self._intercept_share
+        )
+        size = index.shape[1]
+        covariance = own
+        if groups > 1 or width != size:
+            # It is mostly zeros, which NumPy gets from the system at less cost than Numba does.
+            covariance = np.zeros((tasks, groups, size, size))
+            in_blocks(partial(_spread, own, alpha, index, covariance), tasks, covariance.size)
+        return Posterior(
+            *map(torch.from_numpy, (index, weights, covariance, centre, base_variance))
+        )
 
 
 @entry_point
 def _compact(
     alpha: np.ndarray,
     all_weights: np.ndarray,
-    own_covariance: np.ndarray,
     all_centres: np.ndarray,
     noise: np.ndarray,
+    groups: int,
     intercept_share: float,
 ) -> tuple[np.ndarray, ...]:
-    """Return the fields of `Fit.posterior`, over the columns that any output keeps."""
-    (tasks, columns, outputs), groups = alpha.shape, own_covariance.shape[1]
+    """Return the fields of `Fit.posterior` but its covariance, over the columns that are kept."""
+    tasks, columns, outputs = alpha.shape
     union, sizes, size = np.empty((tasks, columns), np.int64), np.zeros(tasks, np.int64), 1
     for task in range(tasks):
         for column in range(columns):
@@ -135,10 +148,7 @@ def _compact(
         size = max(size, sizes[task])
 
     index, weights = np.empty((tasks, size), np.int64), np.zeros((tasks, size, outputs))
-    is_compact = groups == 1 and own_covariance.shape[3] == size
-    covariance = own_covariance if is_compact else np.zeros((tasks, groups, size, size))
-    centre = np.zeros((tasks, size))
-    base_variance, place = np.empty((tasks, outputs)), np.empty(size, np.uint64)
+    centre, base_variance = np.zeros((tasks, size)), np.empty((tasks, outputs))
     for task in range(tasks):
         index[task] = -1
         for output in range(outputs):
@@ -148,13 +158,27 @@ def _compact(
             index[task, k], centre[task, k] = column, all_centres[task, column]
             for output in range(outputs):
                 weights[task, k, output] = all_weights[task, column, output]
-        for group in range(0 if is_compact else groups):
+    return index, weights, centre, base_variance
+
+
+@entry_point
+def _spread(
+    own: np.ndarray,
+    alpha: np.ndarray,
+    index: np.ndarray,
+    covariance: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Copy each group's ``own`` covariance to the places of its columns within ``index``."""
+    place = np.empty(index.shape[1], np.uint64)
+    for task in range(start, stop):
+        for group in range(own.shape[1]):
             count = 0
-            for k in range(sizes[task]):
+            for k, column in enumerate(index[task]):
                 place[count] = k
-                count += alpha[task, union[task, k], group] != np.inf
+                count += column >= 0 and alpha[task, column, group] != np.inf
             for k in range(count):
-                source, row = own_covariance[task, group, k], covariance[task, group, place[k]]
+                source, row = own[task, group, k], covariance[task, group, place[k]]
                 for other in range(count):
                     row[place[other]] = source[other]
-    return index, weights, covariance, centre, base_variance
