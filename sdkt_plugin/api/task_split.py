@@ -172,8 +172,13 @@ class TaskSplit(Split):
     def minibatch(self, size: int, seed: int, number: int) -> Episode:
         if not self._has_classes:
             return super().minibatch(size, seed, number)
+        # Unlike a permutation, this costs in proportion to the batch and not to the split.
+        from sklearn.utils.random import sample_without_replacement
+
         # Another seed than the episodes', which the other stages draw.
-        rows = self.random_state(seed + 2**34, number).permutation(len(self.targets))[None, :size]
+        random = self.random_state(seed + 2**34, number)
+        count = len(self.targets)
+        rows = sample_without_replacement(count, min(size, count), random_state=random)[None]
         x = self.inputs(torch.from_numpy(rows))
         y = torch.from_numpy(self.targets[rows])
         return Episode(x, y, x[:, :0], y[:, :0], len(self.class_names), y, y[:, :0])
