@@ -1,5 +1,6 @@
 """What the scikit-learn classifier and regressor share."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from sdkt_plugin import registry
+from sdkt_plugin.api.head import Prediction
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.estimators.storing import load_estimator, save_estimator
@@ -28,6 +30,8 @@ Floats = NDArray[np.float64]
 MAX_ITER = SharedRVM.Settings.max_iter
 PRECOMPUTED = "precomputed"
 WITH_A_LENGTH_SCALE = ("rbf", "matern")
+# The work on so many stays in a processor's cache, and the memory in use stays small.
+_QUERIES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -175,6 +179,11 @@ class SparseEstimator(BaseEstimator):
         return self._items(
             validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         )[None]
+
+    def _predicted(self, X: ArrayLike, read: Callable[[Prediction], Tensor]) -> NDArray[Any]:
+        """Return what `read` takes from the head's prediction, `(rows, ...)`."""
+        parts = self._queries(X).split(_QUERIES_AT_ONCE, dim=1)
+        return torch.cat([read(self.head_.predict(part))[0] for part in parts]).numpy()
 
     def _explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
         queries = self._queries(X)

@@ -185,19 +185,17 @@ class RVMClassifier(ClassifierMixin, SparseEstimator):
         Returns:
             `(rows, classes)`. With two classes it is `(rows,)`, the score of the second.
         """
-        queries = self._queries(X)
-        scores = self.head_.predict(queries).scores[0].numpy()
+        scores = self._predicted(X, lambda found: found.scores)
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the likeliest label `(rows,)` for each row of `X`, `(rows, features)`."""
-        queries = self._queries(X)
-        return self.classes_[self.head_.predict(queries).labels[0].numpy()]
+        labels = self._predicted(X, lambda found: found.labels)
+        return self.classes_[labels]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return the probabilities `(rows, classes)` for the rows of `X`, `(rows, features)`."""
-        queries = self._queries(X)
-        return self.head_.predict(queries).probabilities[0].numpy()
+        return self._predicted(X, lambda found: found.probabilities)
 
     def explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
         """Split the scores of the rows of `X`, `(rows, features)`, among the kept rows.

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
+from sdkt_plugin.api.head import Prediction
 from sdkt_plugin.base.errors import SdktError
 from sdkt_plugin.base.settings import PositiveFloat, validate
 from sdkt_plugin.estimators.base import (
@@ -138,13 +139,15 @@ class RVMRegressor(RegressorMixin, SparseEstimator):
         Returns:
             The mean, `(rows,)` or `(rows, outputs)` as `y` was; or the mean and the deviation.
         """
-        queries = self._queries(X)
-        prediction = self.head_.predict(queries)
+
+        def with_deviations(found: Prediction) -> Tensor:
+            return torch.stack([found.scores, PredictedValues(found).deviations], -1)
+
         shape = (-1, *self._output_shape)
-        mean = prediction.scores[0].numpy().reshape(shape)
         if not return_std:
-            return mean
-        return mean, PredictedValues(prediction).deviations[0].numpy().reshape(shape)
+            return self._predicted(X, lambda found: found.scores).reshape(shape)
+        both = self._predicted(X, with_deviations)
+        return both[..., 0].reshape(shape), both[..., 1].reshape(shape)
 
     def explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
         """Split the predictions for the rows of `X`, `(rows, features)`, among the kept rows.

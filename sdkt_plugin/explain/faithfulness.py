@@ -1,8 +1,7 @@
 """Whether the top contributor matters: fit again without it, and without a random example."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +9,9 @@ from torch import Tensor
 
 from sdkt_plugin.api.head import Head, Prediction
 from sdkt_plugin.records.metrics import interval95
+
+# The refits of one batch may hold this many inputs, or entries of kernel matrices.
+_BATCH_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def measure_faithfulness(
     Each fit starts from nothing, so it may put another example in the place of the missing one.
 
     Args:
-        fit: makes a head of support inputs and their labels.
+        fit: makes a head of a batch of support inputs and their labels.
         support: `(1, items, ...)`, with two items or more of every class.
         labels: `(1, items)`.
         queries: `(1, queries, ...)`.
@@ -73,22 +75,38 @@ def measure_faithfulness(
     items = support.shape[1]
     contributions = explanation.contributions[0, torch.arange(len(predicted)), :, predicted]
 
-    @cache
-    def without(item: int) -> Prediction:
-        others = torch.arange(items) != item
-        return fit(support[:, others], labels[:, others]).predict(queries)
+    top = explanation.index[0, contributions.argmax(1)].cpu()
+    at_random = torch.from_numpy(random.randint(items, size=len(top)))
+    left_out, fit_of_query = torch.stack([top, at_random]).unique(return_inverse=True)
+    after = _without_each(fit, support, labels, queries, left_out)
 
-    def movement(left_out: list[int]) -> Movement:
+    def movement(fits: Tensor) -> Movement:
         def change(read: Callable[[Prediction], Tensor]) -> Tensor:
-            after = torch.stack([read(without(i))[0, query] for query, i in enumerate(left_out)])
-            return (after - read(before)[0])[None].cpu()
+            return (read(after)[fits, torch.arange(len(fits))] - read(before)).cpu()
 
         own = predicted[None, :, None]
         return Movement(
-            score=change(lambda p: p.scores.gather(2, own)[..., 0]).abs(),
-            probability=change(lambda p: p.probabilities.gather(2, own)[..., 0]).abs(),
+            score=change(lambda p: p.scores.take_along_dim(own, 2)[..., 0]).abs(),
+            probability=change(lambda p: p.probabilities.take_along_dim(own, 2)[..., 0]).abs(),
             label_changed=change(lambda p: p.labels) != 0,
         )
 
-    top = explanation.index[0, contributions.argmax(1)].tolist()
-    return Faithfulness(movement(top), movement(random.randint(items, size=len(top)).tolist()))
+    return Faithfulness(*map(movement, fit_of_query))
+
+
+def _without_each(
+    fit: Callable[[Tensor, Tensor], Head],
+    support: Tensor,
+    labels: Tensor,
+    queries: Tensor,
+    left_out: Tensor,
+) -> Prediction:
+    """Predict the queries once for each item that is `left_out`, as a task of its own."""
+    items = support.shape[1]
+    size = _BATCH_VALUES // max(support.numel(), queries.numel(), items**2) + 1
+    parts = []
+    for missing in left_out.split(size):
+        others = torch.arange(items - 1) + (torch.arange(items - 1) >= missing[:, None])
+        head = fit(support[0, others], labels[0, others])
+        parts.append(head.predict(queries.expand(len(missing), *queries.shape[1:])))
+    return replace(Prediction.join(parts), calibration=parts[0].calibration)

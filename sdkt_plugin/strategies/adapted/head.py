@@ -113,13 +113,12 @@ class VoteHead(KernelHead):
     def score(self, features: Tensor) -> Prediction:
         points = self.kernel.points(features)
         logits = self.kernel.logits(points)
-        shares = logits.softmax(2)
-        sides = class_scores(self.weights, self.ways)
+        shares = logits.softmax(2) @ class_scores(self.weights, self.ways).clamp_min(0)
         unshaped = self.kernel.unshaped(features)
         return Prediction(
-            scores=shares @ sides,
+            scores=2 * shares - shares.sum(2, keepdim=True),
             novelty=self.usual.novelty(unshaped, logits, self.index >= 0),
-            logits=(shares @ sides.clamp_min(0)).clamp_min(_LEAST_SHARE).log(),
+            logits=shares.clamp_min(_LEAST_SHARE).log(),
         )
 
     def _terms(self, features: Tensor) -> tuple[Tensor, Tensor]:
