@@ -38,6 +38,7 @@ def values_of_a_task(method: Method, episode: Episode) -> int:
     heads = episode.ways or episode.support_y.shape[2:].numel()
     matrices = heads * items * compared
     if isinstance(method, FeatureMethod):
-        return items * max(inputs, method.backbone.out_features) + matrices
+        mapped = getattr(getattr(method, "kernel", None), "mapped_width", 0)
+        return items * max(inputs, method.backbone.out_features, mapped) + matrices
     weights = sum(each.numel() for each in method.parameters() if each.requires_grad)
     return items * inputs * _ACTIVATIONS_PER_INPUT + weights + matrices

@@ -17,7 +17,8 @@ from sdkt_plugin.fitting.earlier_head import AdaptedKernel
 from sdkt_plugin.fitting.length_scale import Rescaled
 from sdkt_plugin.fitting.value_calibration import ErrorGrowth
 from sdkt_plugin.fitting.value_scale import ValueScale
-from sdkt_plugin.kernels import TaskScaled, centred, uncentred
+from sdkt_plugin.kernels import TaskScaled, uncentred
+from sdkt_plugin.kernels.dot_product import centred_on
 from sdkt_plugin.strategies.adapted.head import VoteKernel
 from sdkt_plugin.strategies.adapted.novelty import Usual
 from sdkt_plugin.strategies.adapted.regression import ViewKernel
@@ -85,16 +86,10 @@ def unpack(tree: Any, name: str, tensors: dict[str, Tensor], kernel: Kernel) -> 
         return tensors[name] if kind == "tensor" else kernel
     parts = {k: unpack(part, f"{name}/{k}", tensors, kernel) for k, part in tree["parts"].items()}
     if kind == "centred":
-        return _centred_on(kernel, parts["origin"])
+        return centred_on(kernel, parts["origin"])
     known: dict[str, Any] = {each.__name__: each for each in reversed(list(_storable()))}
     known |= {stored: fitted for stored, (fitted, _) in _FITTED_KERNELS.items()}
     return known[kind](**parts)
-
-
-def _centred_on(kernel: Kernel, origin: Tensor) -> Kernel:
-    moved = centred(kernel, origin)
-    moved.origin = origin
-    return moved
 
 
 def _storable(bases: tuple[type, ...] = _STORED_BASES) -> Iterator[type]:

@@ -6,6 +6,7 @@ tensors have a leading task axis: features are `(tasks, items, d)`.
 
 from sdkt_plugin.kernels.composite import Ensemble, Tanimoto, WithTanimoto, member_matrices
 from sdkt_plugin.kernels.dot_product import (
+    BatchNormArcCosine,
     BatchNormCosine,
     Cosine,
     Linear,
@@ -31,6 +32,7 @@ from sdkt_plugin.kernels.standard import RBF, BatchNormRBF, Matern, Polynomial, 
 __all__ = [
     "MAX_DENSE_ITEMS",
     "RBF",
+    "BatchNormArcCosine",
     "BatchNormCosine",
     "BatchNormRBF",
     "Cosine",

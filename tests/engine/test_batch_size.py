@@ -54,6 +54,7 @@ def maml(shape, problem):
     [
         pytest.param(under("rvm-adapted"), 5, 25, 10, 2048, id="more features than items"),
         pytest.param(under("rvm-adapted"), 3, 150, 6, 150, id="as many features as items"),
+        pytest.param(under("rvm-adapted", "bn-arccos"), 5, 25, 10, 8, id="a wide feature map"),
         pytest.param(under("gp"), 5, 5, 10, 1024, id="copies of the features"),
         pytest.param(under("random-subset"), None, 60, 10, 4, id="searches over noises"),
         pytest.param(under("random-forest"), 2, 8, 500, 2, id="trees by queries"),

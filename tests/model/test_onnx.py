@@ -7,9 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from sdkt_plugin import AdaptedRVM, SdktError
+from sdkt_plugin import AdaptedRVM, SdktError, configure, run
 from sdkt_plugin.classifier import export_onnx, load_classifier, save_classifier
 from sdkt_plugin.explain.verdicts import Item
+from sdkt_plugin.model import fit as fit_model
 from sdkt_plugin.model import onnx_file
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -57,6 +58,20 @@ def test_a_vote_with_curved_boundaries_is_saved_and_exported(fitted, tmp_path):
     save_classifier(replace(fitted.classifier, head=head, kept=kept), tmp_path / "m.sdkt")
     loaded = load_classifier(tmp_path / "m.sdkt", "cpu")
     assert torch.equal(*(each.predict(features[None]).scores for each in (head, loaded.head)))
+    assert export_onnx(loaded, tmp_path / "m.onnx") < 1e-3
+
+
+def test_a_kernel_whose_points_are_wider_than_the_features_is_saved_and_exported(
+    labelled, tmp_path
+):
+    short = {"steps": 2, "episodes": 2, "val_episodes": 2, "kernel": "bn-arccos"}
+    trained = run(configure(short, method="sparse-dkt-adapted"), tmp_path)
+    model = fit_model(labelled, trained.run_dir).model
+    save_classifier(model, tmp_path / "m.sdkt")
+    loaded = load_classifier(tmp_path / "m.sdkt", "cpu")
+    features = model.head.vectors
+    assert model.head.kernel.linear.shape[1] > features.shape[2]
+    assert torch.equal(*(each.head.predict(features).scores for each in (model, loaded)))
     assert export_onnx(loaded, tmp_path / "m.onnx") < 1e-3
 
 

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from sdkt_plugin import AdaptedRVM, ExactGP, Protocol, kernel_matrix, registry
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.estimators import RVMClassifier
-from sdkt_plugin.kernels import RBF, BatchNormRBF, Cosine, Linear
+from sdkt_plugin.kernels import RBF, BatchNormArcCosine, BatchNormRBF, Cosine, Linear
 from sdkt_plugin.strategies.adapted import discriminant
 from sdkt_plugin.strategies.adapted.discriminant import discriminants
 from sdkt_plugin.strategies.adapted.examples import Examples
@@ -261,3 +261,25 @@ def test_each_scatter_is_that_of_the_items_around_their_own_means():
     ]:
         residuals = examples.residuals(groups, 6)
         torch.testing.assert_close(scatter, residuals.mT @ (weights[..., None] * residuals))
+
+
+def test_under_the_arc_cosine_kernel_two_kept_items_follow_a_curved_boundary():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(1, 1000, 6, generator=generator)
+    y = (x[..., 0] * x[..., 1] > 0).long()
+    found = {}
+    for kind in (Cosine, BatchNormArcCosine):
+        head = AdaptedRVM(max_vectors=2).fit(kind(6).eval(), x[:, :200], y[:, :200])
+        found[kind] = (head.predict(x[:, 200:]).labels == y[:, 200:]).double().mean()
+    assert found[BatchNormArcCosine] > 0.8 > 0.65 > found[Cosine]
+
+
+@pytest.mark.parametrize("width", [16, 3000])
+def test_the_random_directions_give_the_arc_cosine_kernel(width):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(1, 20, width, generator=generator) + torch.randn(width, generator=generator)
+    unit = torch.nn.functional.normalize(x.double(), dim=2)
+    angle = (unit @ unit.mT).clamp(-1, 1).acos()
+    exact = (angle.sin() + (torch.pi - angle) * angle.cos()) / torch.pi
+    found = kernel_matrix(BatchNormArcCosine(width).eval(), x)
+    torch.testing.assert_close(found, exact, atol=0.05, rtol=0)

@@ -109,7 +109,8 @@ def discriminants(
         rows: `(tasks, rows)`, the items to hold out in turn.
         noises: see `NOISES`.
     """
-    examples, basis = _in_own_span(examples)
+    given = examples.points
+    examples = _in_own_span(examples)
     moments = Moments.of(examples, index, cells)
     ridges = [noise * moments.variance.clamp_min(1e-9) for noise in noises]
     held_out = _HeldOut.of(examples, index, cells, rows)
@@ -121,21 +122,23 @@ def discriminants(
         *_candidates(finer, light, held_out, ridges),
         _by_regression(moments, held_out, ridges[len(ridges) // 2]),
     ]
-    if basis is None:
+    if examples.points is given:
         return found
-    return [Candidate(basis @ each.weights, each.bias, each.held_out) for each in found]
+    # The coordinates are `given @ basis`, for the basis `given' @ coordinates^-T`.
+    weights = torch.cat([each.weights for each in found], 2)
+    weights = given.mT @ torch.linalg.solve_triangular(examples.points.mT, weights, upper=True)
+    each_own = weights.chunk(len(found), 2)
+    return [replace(each, weights=own) for each, own in zip(found, each_own, strict=True)]
 
 
-def _in_own_span(examples: Examples) -> tuple[Examples, Tensor | None]:
-    """With more columns than items, return `n` coordinates and their basis `(tasks, d, n)`."""
+def _in_own_span(examples: Examples) -> Examples:
+    """With more columns than items, give each item `n` coordinates, which are triangular."""
     points = examples.points
     if points.shape[2] <= points.shape[1]:
-        return examples, None
+        return examples
     gram = points @ points.mT
     gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-9).add_(1e-9)
-    coordinates = torch.linalg.cholesky(gram)
-    basis = torch.linalg.solve_triangular(coordinates, points, upper=False).mT
-    return replace(examples, points=coordinates), basis
+    return replace(examples, points=torch.linalg.cholesky(gram))
 
 
 def _centres(examples: Examples, moments: Moments, held_out: _HeldOut, pull: float) -> _Centres:

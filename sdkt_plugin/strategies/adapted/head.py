@@ -67,7 +67,7 @@ class VoteKernel(Kernel):
         """Return the items as the view starts from them, but not centred on the support set."""
         with evaluating(self.plain):
             own = compared_points(uncentred(self.plain), features)
-        return own.where(self.view.own, features.double())
+        return self.view.start(own, features)
 
     def logits(self, points: Tensor) -> Tensor:
         """Return the kept items' logits `(tasks, queries, m)` for queries at `points`."""
@@ -104,8 +104,10 @@ class VoteHead(KernelHead):
         """The kept items with their labels and weights, the view, and what novelty needs."""
         kernel = self.kernel
         count = (self.index >= 0).sum(1).double()
-        width = self.vectors.shape[2]
-        values = count * (2 * width + 2) + (3 * width + 1) + self.usual.stored_values
+        width = kernel.linear.shape[1]
+        values = (
+            count * (self.vectors.shape[2] + width + 2) + (3 * width + 1) + self.usual.stored_values
+        )
         if kernel.curved is not None:
             values += 2 * count.square() * kernel.curved.flatten(1).any(1)
         return values + task_values(kernel.plain)

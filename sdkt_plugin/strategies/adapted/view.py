@@ -49,8 +49,18 @@ class View:
 
     def points(self, kernel: Kernel, features: Tensor) -> Tensor:
         """Return the points `(tasks, items, d)` of some features, under the encoder's kernel."""
-        start = torch.where(self.own, compared_points(kernel, features), features.double())
-        return start.sub_(self.origin).clamp_(-self.reach, self.reach).mul_(self.scales)
+        return self.mapped(compared_points(kernel, features), features)
+
+    def start(self, compared: Tensor, features: Tensor) -> Tensor:
+        """Choose between the items as the encoder's kernel compares them, and their features."""
+        if compared.shape[2] != features.shape[2]:
+            return compared  # See `_Sample.simple_views`.
+        return compared.where(self.own, features.double())
+
+    def mapped(self, compared: Tensor, features: Tensor) -> Tensor:
+        """Do what `points` does, with the arguments of `start`."""
+        shifted = self.start(compared, features) - self.origin
+        return shifted.clamp_(-self.reach, self.reach).mul_(self.scales)
 
 
 class _ViewAndPilot(NamedTuple):
@@ -70,10 +80,18 @@ class _Sample:
     noise: float | None
     held_out_share: Tensor | None
 
+    @cached_property
+    def compared(self) -> Tensor:
+        """The items as the encoder's kernel compares them."""
+        return compared_points(self.kernel, self.features)
+
+    def points(self, view: View) -> Tensor:
+        return view.mapped(self.compared, self.features)
+
     @property
     def narrow(self) -> bool:
         """Whether there are fewer columns than items."""
-        return self.features.shape[2] < self.features.shape[1]
+        return self.compared.shape[2] < self.compared.shape[1]
 
     def beats(self, rival: Pilot, current: Pilot, gain: Tensor | float) -> Tensor:
         """Return where the rival's error is below `gain` times the current's, `(tasks, 1, 1)`.
@@ -99,14 +117,14 @@ class _Sample:
         return best_view([each.view for each in (current, *rivals)], [last_resort, *errors])
 
     def pilot(self, view: View) -> Pilot:
-        points = view.points(self.kernel, self.features)
-        return self.pilot_of(rbf(points, points, view.sharpness))
+        points = self.points(view).float()  # As a pilot works.
+        return self.pilot_of(rbf(points, points, view.sharpness.float()))
 
     def pilot_of(self, matrix: Tensor) -> Pilot:
         return Pilot(matrix, self.targets, self.weights, self.noise, self.held_out_share)
 
     def view(self, own: bool, standardised: bool) -> View:
-        start = compared_points(self.kernel, self.features) if own else self.features.double()
+        start = self.compared if own else self.features.double()
         origin = self._mean(start)
         reach = torch.full_like(start[:, :1], torch.inf)
         # A real target may well follow a wild value, and an encoder's own points have none.
@@ -138,15 +156,15 @@ class _Sample:
         return origin, (high - origin).maximum(origin - low) + margin
 
     def simple_views(self) -> list[View]:
-        return [
-            self.view(own=True, standardised=False),
-            self.view(own=False, standardised=False),
-            self.view(own=False, standardised=True),
-        ]
+        own = self.view(own=True, standardised=False)
+        # A batch's views must be of one width, so a kernel that makes columns has only its own.
+        if self.compared.shape[2] != self.features.shape[2]:
+            return [own]
+        return [own, *(self.view(own=False, standardised=each) for each in (False, True))]
 
     def rescaled(self, view: View, factors: Tensor) -> View:
         """Return the view with each column multiplied by its factor, at variance 1 again."""
-        points = view.points(self.kernel, self.features) * factors
+        points = self.points(view) * factors
         variance = self._mean(points.square()).sum(2, keepdim=True)
         return replace(view, scales=view.scales * factors / variance.where(variance > 0, 1).sqrt())
 
@@ -184,7 +202,7 @@ def choose_view(
     gain = 1 / _CLEAR_GAIN if sample.narrow and sample.ways else _CLEAR_GAIN
     view = sample.replacement(first, rivals, gain)
     view = _with_relevance(sample, _with_best_sharpness(sample, view))
-    points = view.points(sample.kernel, sample.features)
+    points = sample.points(view).float()
     # A linear kernel on many columns needs more noise than an RBF kernel to be a fair rival.
     products = points @ points.mT
     products.diagonal(dim1=1, dim2=2).add_(1)
@@ -213,8 +231,8 @@ def _sample_of(
 
 
 def _with_best_sharpness(sample: _Sample, view: View) -> View:
-    points = view.points(sample.kernel, sample.features)
-    distances = squared_distances(points, points).float()
+    points = sample.points(view).float()
+    distances = squared_distances(points, points)
     views = [replace(view, sharpness=torch.full_like(view.sharpness, s)) for s in _SHARPNESSES]
     pilots = (sample.pilot_of((-s * distances).exp()) for s in _SHARPNESSES)
     return best_view(views, [pilot.error for pilot in pilots])
@@ -227,7 +245,7 @@ def _with_relevance(sample: _Sample, view: View) -> View:
     rounds = [_ViewAndPilot(view, sample.pilot(view))]
     for _ in range(_RELEVANCE_ROUNDS):
         view, pilot = rounds[-1]
-        factors = pilot.sensitivity(view.points(sample.kernel, sample.features))
+        factors = pilot.sensitivity(sample.points(view))
         view = _with_best_sharpness(sample, sample.rescaled(view, factors))
         rounds.append(_ViewAndPilot(view, sample.pilot(view)))
     # These scales are fitted to the targets that then judge them, which flatters their error.
