@@ -42,7 +42,7 @@ class FeatureTransfer(FeatureMethod):
     tuning_grid: ClassVar[Mapping[str, Sequence[Any]]] = {"ridge": (0.1, 0.01, 0.03, 0.3, 1.0, 3.0)}
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         # The presets' first stage is all of its training.
-        **{preset: {"steps": 0} for preset in ("cpu", "gpu")},
+        **{preset: {"steps": 0} for preset in ("cpu", "few-shot", "gpu")},
     }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:

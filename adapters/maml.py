@@ -89,7 +89,7 @@ class MAML(Method):
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         # Every inner step passes over the support set, so episodes are dear.
         "*": {"val_episodes": 20, "lr": 1e-3},
-        "cpu": _PHOTOGRAPHS | {"episodes": 20, "val_episodes": 2},
+        **dict.fromkeys(("cpu", "few-shot"), _PHOTOGRAPHS | {"episodes": 20, "val_episodes": 2}),
         "gpu": _PHOTOGRAPHS | {"val_episodes": 20},
     }
     regression_defaults: ClassVar[Mapping[str, Any]] = {

@@ -47,7 +47,7 @@ class MetaBaseline(FeatureMethod):
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "*": {"train_stages": [_PRETRAIN, Stage()]},
         # The presets' episodes are too few for `tau` to move far from where it starts.
-        **{preset: {"logit_scale": 30.0, "lr": 1e-3} for preset in ("cpu", "gpu")},
+        **{preset: {"logit_scale": 30.0, "lr": 1e-3} for preset in ("cpu", "few-shot", "gpu")},
     }
 
     def __init__(self, backbone: Backbone, problem: Problem, **settings: Any) -> None:

@@ -56,7 +56,10 @@ class SparseDKT(DeepKernelMethod):
     Strategy: ClassVar[type[RVM]] = RVM
     training_settings = frozenset(setting.name for setting in fields(TrainingSettings))
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        **{name: {"learn_noise": False, "noise": 0.3, "price": 1.0} for name in ("cpu", "gpu")},
+        **{
+            name: {"learn_noise": False, "noise": 0.3, "price": 1.0}
+            for name in ("cpu", "few-shot", "gpu")
+        },
     }
     regression_defaults: ClassVar[Mapping[str, Any]] = {
         "kernel": "rbf",

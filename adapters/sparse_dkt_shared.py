@@ -18,6 +18,6 @@ class SharedSparseDKT(SparseDKT):
     Strategy = SharedRVM
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         # The paper's count for miniImageNet.
-        **{preset: {"max_vectors": 14} for preset in ("cpu", "gpu")},
+        **{preset: {"max_vectors": 14} for preset in ("cpu", "few-shot", "gpu")},
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

@@ -1,7 +1,7 @@
 # The miniImageNet column of the paper's Table 2. First: sdkt data prepare miniimagenet
 # Without a GPU, add --set preset=cpu.
 methods:
-  - sparse-dkt-adapted
+  - {method: sparse-dkt-adapted, max_vectors: 10, label: sparse-dkt-adapted}
   - feature-transfer
   - maml
   - dkt

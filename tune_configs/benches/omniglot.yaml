@@ -1,6 +1,6 @@
 # The paper's Table 1. First: sdkt data prepare omniglot
 methods:
-  - sparse-dkt-adapted
+  - {method: sparse-dkt-adapted, max_vectors: 6, label: sparse-dkt-adapted}
   - feature-transfer
   - maml
   - dkt

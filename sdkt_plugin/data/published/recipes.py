@@ -48,45 +48,61 @@ _HELD_OUT_LOSSES: dict[str, dict[str, Any]] = {
     "sparse-dkt-adapted": {"evidence_weight": 0.0, "query_weight": 0.0, "vote_weight": 1.0},
 }
 
+_EVERY_PRESET: dict[str, Any] = {
+    "backbone": "conv4-pooled",
+    "precision": "auto",
+    "tune": True,
+    "val_episodes": 300,
+    "kernel": "bn-rbf",
+    "mirror": True,
+}
+_MANY_SHOTS = _EVERY_PRESET | {
+    # Episodes at the usual step size undo a part of what the first stage has learned.
+    "lr": 2e-4,
+    # From many shots a curved boundary pays, and the vote can follow one only under this kernel.
+    "sparse-dkt-adapted.kernel": "bn-arccos",
+}
+_FEW_SHOTS = _EVERY_PRESET | {
+    "steps": 3000,
+    "val_every": 3000,
+    "train_ways": 12,
+    "train_shots": 3,
+    "train_queries": 2,
+    "lr": 1e-3,
+    "dkt.lr": 1e-3,
+    # Its inner steps make an episode cost six times as much, so this takes as long as the others.
+    "maml.steps": 500,
+    **{
+        f"{method}.{name}": value
+        for method, settings in _HELD_OUT_LOSSES.items()
+        for name, value in settings.items()
+    },
+}
+
 
 def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
-    """Return the presets `cpu` and `gpu`, for images that are tested at `side` pixels."""
+    """Return the presets `cpu`, `few-shot` and `gpu`, for images that are tested at `side` px."""
     shrunk = side > max(_GROWING)
-    small = [
-        replace(_PRETRAIN, image_size=_GROWING if shrunk else None),
-        Stage(image_size=_META_TRAINING_SIZE if shrunk else None, augment="crop", warm_up=20),
-    ]
+    pretrain = replace(_PRETRAIN, image_size=_GROWING if shrunk else None)
+    short = Stage(image_size=_META_TRAINING_SIZE if shrunk else None, augment="crop", warm_up=20)
+    long = replace(
+        short, image_size=max(_GROWING) if shrunk else None, optimiser="muon", muon_lr=0.01
+    )
     full = [replace(_PRETRAIN, steps=30_000, augment=True, val_every=5000), Stage(warm_up=20)]
-    both = {"backbone": "conv4-pooled", "precision": "auto", "tune": True, "val_episodes": 300}
-    # Episodes at the usual step size undo a part of what the first stage has learned.
-    both |= {"lr": 2e-4, "kernel": "bn-rbf", "mirror": True}
     return {
-        "cpu": both | {"train_stages": small, "steps": 300, "val_every": 300},
-        "gpu": both | {"train_stages": full, "steps": 10_000, "val_every": 1000},
+        "cpu": _MANY_SHOTS | {"train_stages": [pretrain, short], "steps": 300, "val_every": 300},
+        "few-shot": _FEW_SHOTS | {"train_stages": [pretrain, long]},
+        "gpu": _MANY_SHOTS | {"train_stages": full, "steps": 10_000, "val_every": 1000},
     }
 
 
 def fine_grained_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     """Return the presets for a few thousand images of classes that look alike, such as CUB's.
 
-    On so few images, episodes gain more than further pre-training does. So `cpu` has a shorter
-    first stage and ten times the episodes. `gpu` is that of any photographs.
+    On so few images, episodes gain more than further pre-training does, at any number of shots. So
+    `cpu` is `few-shot` too, and has a shorter first stage. `gpu` is that of any photographs.
     """
     presets = photograph_presets(side)
-    pretrain, meta_train = presets["cpu"]["train_stages"]
-    stages = [
-        replace(pretrain, steps=2100),
-        replace(meta_train, image_size=max(_GROWING), optimiser="muon", muon_lr=0.01),
-    ]
-    episodes = {"train_ways": 12, "train_shots": 3, "train_queries": 2}
-    schedule = {"train_stages": stages, "steps": 3000, "val_every": 3000}
-    step_sizes = {"lr": 1e-3, "dkt.lr": 1e-3}
-    losses = {
-        f"{method}.{name}": value
-        for method, settings in _HELD_OUT_LOSSES.items()
-        for name, value in settings.items()
-    }
-    return {
-        "cpu": {**presets["cpu"], **episodes, **schedule, **step_sizes, **losses},
-        "gpu": presets["gpu"],
-    }
+    pretrain, meta_train = presets["few-shot"]["train_stages"]
+    both = {**presets["few-shot"], "train_stages": [replace(pretrain, steps=2100), meta_train]}
+    return {"cpu": both, "few-shot": both, "gpu": presets["gpu"]}

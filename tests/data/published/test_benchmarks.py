@@ -348,7 +348,7 @@ def cifar_files(make, cifar_names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["cpu", "gpu"])
+@pytest.mark.parametrize("preset", ["cpu", "few-shot", "gpu"])
 @pytest.mark.parametrize("kind", [CUB, CIFARFS], ids=lambda kind: kind.name)
 def test_the_presets_train_both_stages(kind, preset, make, tmp_path, root, cub_files, cifar_files):
     kind.prepare(
