@@ -146,8 +146,8 @@ class SentenceEncoder(TransformersBackbone):
         return Samples(traced=pair, checked=checked, most_tokens=self.tokenizer.length)
 
     def trunk_features(self, inputs: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # A graph's shapes cannot depend on its data.
-            return self.trunk(inputs)
+        if torch.compiler.is_exporting():  # A graph cannot sort its texts into several batches.
+            return self.trunk(_cut_to_the_longest(inputs))
         lengths, order = (inputs != PADDING).sum(1).clamp_min(1).sort(descending=True, stable=True)
         batches = _batches_of_like_length(lengths.tolist())
         features = [self.trunk(inputs[order[rows], :longest]) for rows, longest in batches]
@@ -163,6 +163,15 @@ class SentenceEncoder(TransformersBackbone):
     def _frozen_features(self, inputs: Tensor) -> Tensor:
         with evaluating(self):  # The more texts are sorted together, the less padding is left.
             return self.trunk_features(send(inputs, self._device))
+
+
+def _cut_to_the_longest(ids: Tensor) -> Tensor:
+    """Drop the padding that all texts have, in a way that the exporter can trace."""
+    # A length of 1 would broadcast, so the exporter must know that it never occurs.
+    longest = (ids != PADDING).sum(1).max().clamp_min(2).item()
+    torch._check(longest >= 2)
+    torch._check(longest <= ids.shape[1])
+    return ids[:, :longest]
 
 
 def _batches_of_like_length(lengths: Sequence[int]) -> Iterator[tuple[slice, int]]:

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from sdkt_plugin import Example, SdktError, SdktWarning, configure, load_run, model, run
 from sdkt_plugin.backbones.hf_text import SentenceEncoder
@@ -241,3 +242,17 @@ def test_a_run_finds_the_features_of_a_fit_in_the_cache(plain_bert, tmp_path, mo
     keys = {"method": "protonet", "backbone": f"hf:{plain_bert}", "episodes": 4}
     run(configure(dataset=table, **keys, **columns), tmp_path)
     assert set(batch_sizes) == {1}  # Only the probes that find the number of features.
+
+
+def test_an_exported_graph_reads_only_as_far_as_the_longest_text(plain_bert):
+    _, backbone = opened(plain_bert)
+    ids = torch.full((2, backbone.tokenizer.length), -1, dtype=torch.int32)
+    ids[0, :3] = ids[1, :5] = 5
+    graph = torch.export.export(backbone, (ids,)).module()
+    flops = []
+    for given in (ids, ids.clamp_min(5)):
+        with FlopCounterMode(display=False) as counter:
+            found = graph(given)
+        flops.append(counter.get_total_flops())
+        torch.testing.assert_close(found, backbone(given))
+    assert flops[0] <= flops[1] * 5 / ids.shape[1] < flops[1]
