@@ -26,13 +26,14 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
+from doors_bridges import BRIDGES
 from doors_calls import CALLS
 from doors_commands import COMMANDS
 from doors_inputs import SCALES, Workspace
 from doors_measures import Cell, Door
 
 STORE = Path(__file__).parent / "results" / "doors" / "cells.json"
-DOORS: list[Door] = [*COMMANDS, *CALLS]
+DOORS: list[Door] = [*COMMANDS, *CALLS, *BRIDGES]
 
 
 def stored_cells() -> list[dict]:

@@ -88,17 +88,24 @@ def timed(work: Callable[[], object], clock: Timed = time.process_time) -> Timed
     return run
 
 
-def _amount_of(workspace: Workspace) -> str:
+def amount_of(workspace: Workspace) -> str:
     return f"{workspace.scaled(EXAMPLES):,} {NOUNS[workspace.modality]}"
+
+
+def items_of(model: Any, source: Path) -> Any:
+    """Read the examples of a folder or table, as the model's encoder takes them."""
+    import torch
+
+    values = [example.value for example in model.list_queries(source).examples]
+    return torch.stack([reading.item for reading in model.modality.read_many(values)])
 
 
 def _features(model: Any, source: Path) -> Any:
     """Read and embed the examples of a folder or table, which is the least that an answer needs."""
     import torch
 
-    values = [example.value for example in model.list_queries(source).examples]
-    items = torch.stack([reading.item for reading in model.modality.read_many(values)])
-    return torch.cat([model.encoder.embed(part) for part in items.split(model.encoder.batch_size)])
+    batches = items_of(model, source).split(model.encoder.batch_size)
+    return torch.cat([model.encoder.embed(each) for each in batches])
 
 
 def fitting(workspace: Workspace) -> Contest:
@@ -118,7 +125,7 @@ def fitting(workspace: Workspace) -> Contest:
     labels = [example.label for example in fitted.examples]
     folds = fitted.folds
     return Contest(
-        amount=_amount_of(workspace),
+        amount=amount_of(workspace),
         ours=timed(fit),
         floor="cross-validating `LogisticRegression`",
         theirs=timed(lambda: cross_val_score(LogisticRegression(), features, labels, cv=folds)),
@@ -129,7 +136,7 @@ def answering(answer: Callable[[Any, Path], object], workspace: Workspace) -> Co
     model = sdkt_plugin.model.load(workspace.model, "cpu")
     new = workspace.new
     return Contest(
-        amount=_amount_of(workspace),
+        amount=amount_of(workspace),
         ours=timed(lambda: answer(model, new)),
         floor="reading and embedding",
         theirs=timed(lambda: _features(model, new)),
@@ -162,7 +169,7 @@ def storing(workspace: Workspace) -> Contest:
             copy.write(content)
 
     return Contest(
-        amount=_amount_of(workspace),
+        amount=amount_of(workspace),
         ours=timed(load_and_save),
         floor="copying and hashing the file",
         theirs=timed(copy_and_hash),
@@ -178,14 +185,14 @@ def adapting_a_run(workspace: Workspace) -> Contest:
     inputs = torch.stack([run.modality.read(example.value) for example in examples])[None]
     labels = torch.arange(len(examples))[None] * len(fitted.classes) // len(examples)
     return Contest(
-        amount=_amount_of(workspace),
+        amount=amount_of(workspace),
         ours=timed(lambda: run.adapt(inputs, labels).predict(inputs)),
         floor="encoding them twice",
         theirs=timed(lambda: run.method.encode(inputs.repeat_interleave(2, dim=1))),
     )
 
 
-def _labelled_rows(classes: int, rows: int) -> tuple[Any, Any]:
+def labelled_rows(classes: int, rows: int) -> tuple[Any, Any]:
     """Return overlapping Gaussian classes as features `(rows, WIDTH)` and labels `(rows,)`."""
     import torch
     from solver_inputs import overlapping_classes
@@ -198,7 +205,7 @@ def _labelled_rows(classes: int, rows: int) -> tuple[Any, Any]:
 def classifier_fit(classes: int, workspace: Workspace) -> Contest:
     from sklearn.linear_model import LogisticRegression
 
-    x, y = (each.numpy() for each in _labelled_rows(classes, workspace.scaled(1000)))
+    x, y = (each.numpy() for each in labelled_rows(classes, workspace.scaled(1000)))
     return Contest(
         amount=f"{len(y):,} rows",
         ours=timed(lambda: sdkt_plugin.estimators.RVMClassifier().fit(x, y)),
@@ -212,10 +219,10 @@ def classifier_answers(method: str, workspace: Workspace) -> Contest:
     from sklearn.linear_model import LogisticRegression
 
     classes = 150 if workspace.scale >= 1 else 10
-    x, y = (each.numpy() for each in _labelled_rows(classes, 5 * classes))
+    x, y = (each.numpy() for each in labelled_rows(classes, 5 * classes))
     ours = sdkt_plugin.estimators.RVMClassifier(max_vectors=2 * classes).fit(x, y)
     theirs = LogisticRegression().fit(x, y)
-    queries = _labelled_rows(classes, workspace.scaled(4500))[0].numpy()
+    queries = labelled_rows(classes, workspace.scaled(4500))[0].numpy()
     return Contest(
         amount=f"{len(queries):,} rows, {len(ours.support_)} kept",
         ours=timed(lambda: getattr(ours, method)(queries)),
@@ -245,7 +252,7 @@ def comparison_gp(workspace: Workspace) -> Contest:
     from sdkt_plugin.fitting.full_gp import fit_full_gp
     from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, strategy_for
 
-    features, labels = _labelled_rows(10, workspace.scaled(400))
+    features, labels = labelled_rows(10, workspace.scaled(400))
     folds = make_folds(features, labels)
     kernel = sdkt_plugin.kernels.Cosine(WIDTH)
     fit_gp = partial(fit_full_gp, kernel)

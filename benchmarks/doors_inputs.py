@@ -146,6 +146,11 @@ class Workspace:
         return self._output("model.sdkt", words)
 
     @property
+    def exported(self) -> Path:
+        """That model's ONNX file."""
+        return self._output("model.onnx", ["export", str(self.model), "--out"])
+
+    @property
     def runs(self) -> Path:
         """A folder with one run on the `episodic` examples, and no MLflow store."""
         return self._output("runs", ["run", *self.run_flags, "--no-tracking", "--out"])
