@@ -109,7 +109,7 @@ class SparseDKT(DeepKernelMethod):
             matrices = kernels.member_matrices(self.kernel, tasks.features)
             terms.append(weight * self.leave_one_out_loss(tasks, matrices, self.nominal_noise))
             design = matrices.mean(0)
-        else:
+        elif settings.evidence_weight or settings.query_weight:
             design = kernel_design(self.kernel, tasks.features)
         if weight := settings.evidence_weight:
             learn_noise = settings.learn_noise or settings.learn_noise_in_training

@@ -48,6 +48,12 @@ _HELD_OUT_LOSSES: dict[str, dict[str, Any]] = {
     "sparse-dkt-adapted": {"evidence_weight": 0.0, "query_weight": 0.0, "vote_weight": 1.0},
 }
 
+
+def _of_methods(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Spell each method's settings as `METHOD.KEY`, so that they reach no other."""
+    return {f"{method}.{key}": own[key] for method, own in settings.items() for key in own}
+
+
 _EVERY_PRESET: dict[str, Any] = {
     "backbone": "conv4-pooled",
     "precision": "auto",
@@ -72,11 +78,7 @@ _FEW_SHOTS = _EVERY_PRESET | {
     "dkt.lr": 1e-3,
     # Its inner steps make an episode cost six times as much, so this takes as long as the others.
     "maml.steps": 500,
-    **{
-        f"{method}.{name}": value
-        for method, settings in _HELD_OUT_LOSSES.items()
-        for name, value in settings.items()
-    },
+    **_of_methods(_HELD_OUT_LOSSES),
 }
 
 
@@ -89,8 +91,11 @@ def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
         short, image_size=max(_GROWING) if shrunk else None, optimiser="muon", muon_lr=0.01
     )
     full = [replace(_PRETRAIN, steps=30_000, augment=True, val_every=5000), Stage(warm_up=20)]
+    # The vote's loss would make a GPU wait for the host.
+    losses = _of_methods({"sparse-dkt-adapted": _HELD_OUT_LOSSES["sparse-dkt-adapted"]})
+    brief = {"train_stages": [pretrain, short], "steps": 300, "val_every": 300}
     return {
-        "cpu": _MANY_SHOTS | {"train_stages": [pretrain, short], "steps": 300, "val_every": 300},
+        "cpu": _MANY_SHOTS | brief | losses,
         "few-shot": _FEW_SHOTS | {"train_stages": [pretrain, long]},
         "gpu": _MANY_SHOTS | {"train_stages": full, "steps": 10_000, "val_every": 1000},
     }
