@@ -48,10 +48,6 @@ class DKT(DeepKernelMethod):
     training_settings = frozenset(
         {"kernel", "meta_learn_noise", *DeepKernelSettings.__annotations__}
     )
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        # At the presets' step size, Eq. 3 costs a pre-trained encoder three points.
-        **{preset: {"lr": 1e-5} for preset in ("cpu", "gpu")},
-    }
     regression_defaults: ClassVar[Mapping[str, Any]] = {
         "kernel": "rbf",
         "noise": "auto",

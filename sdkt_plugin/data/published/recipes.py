@@ -33,8 +33,8 @@ _PRETRAIN = Stage(
 _GROWING = (32, 32, 32, 48, 48, 48, 64)
 _META_TRAINING_SIZE = 72
 
-# Each head's best loss in the bench `cub_losses`. At the preset's step size, Eq. 3 alone leaves an
-# encoder worse than it began. `sparse-dkt` was not in that bench, and takes the shared RVM's loss.
+# Each head's best loss in the bench `cub_losses`; miniImageNet's validation classes agree. Eq. 3
+# alone leaves an encoder worse than it began. `sparse-dkt` takes the shared RVM's loss.
 _THROUGH_AN_RVM = {
     "evidence_weight": 0.0,
     "query_weight": 0.3,
@@ -61,6 +61,7 @@ _EVERY_PRESET: dict[str, Any] = {
     "val_episodes": 300,
     "kernel": "bn-rbf",
     "mirror": True,
+    **_of_methods(_HELD_OUT_LOSSES),
 }
 _MANY_SHOTS = _EVERY_PRESET | {
     # Episodes at the usual step size undo a part of what the first stage has learned.
@@ -75,10 +76,8 @@ _FEW_SHOTS = _EVERY_PRESET | {
     "train_shots": 3,
     "train_queries": 2,
     "lr": 1e-3,
-    "dkt.lr": 1e-3,
     # Its inner steps make an episode cost six times as much, so this takes as long as the others.
     "maml.steps": 500,
-    **_of_methods(_HELD_OUT_LOSSES),
 }
 
 
@@ -91,13 +90,14 @@ def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
         short, image_size=max(_GROWING) if shrunk else None, optimiser="muon", muon_lr=0.01
     )
     full = [replace(_PRETRAIN, steps=30_000, augment=True, val_every=5000), Stage(warm_up=20)]
-    # The vote's loss would make a GPU wait for the host.
-    losses = _of_methods({"sparse-dkt-adapted": _HELD_OUT_LOSSES["sparse-dkt-adapted"]})
     brief = {"train_stages": [pretrain, short], "steps": 300, "val_every": 300}
+    lengthy = {"train_stages": full, "steps": 10_000, "val_every": 1000}
+    # The vote's loss would make a GPU wait for the host.
+    unwaiting = _of_methods({"sparse-dkt-adapted": _THROUGH_AN_RVM | {"vote_weight": 0.0}})
     return {
-        "cpu": _MANY_SHOTS | brief | losses,
+        "cpu": _MANY_SHOTS | brief,
         "few-shot": _FEW_SHOTS | {"train_stages": [pretrain, long]},
-        "gpu": _MANY_SHOTS | {"train_stages": full, "steps": 10_000, "val_every": 1000},
+        "gpu": _MANY_SHOTS | lengthy | unwaiting,
     }
 
 
@@ -109,5 +109,6 @@ def fine_grained_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     """
     presets = photograph_presets(side)
     pretrain, meta_train = presets["few-shot"]["train_stages"]
-    both = {**presets["few-shot"], "train_stages": [replace(pretrain, steps=2100), meta_train]}
+    stages = [replace(pretrain, steps=2100), meta_train]
+    both = {**presets["few-shot"], "train_stages": stages, "protonet.logit_scale": 5.0}
     return {"cpu": both, "few-shot": both, "gpu": presets["gpu"]}
