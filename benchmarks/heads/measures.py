@@ -22,6 +22,7 @@ from sdkt_plugin.strategies.adapted.task import Task
 Figures = dict[str, float]
 
 _REFITTED_QUERIES = 30
+_REFITS_AT_ONCE = 4
 
 
 class RandomExamples(AdaptedRVM):
@@ -80,8 +81,8 @@ def of_refits(strategy: Strategy, draw: Draw) -> Figures:
     random = np.random.RandomState(0)
     some = draw.query_x[None, random.permutation(len(draw.query_x))[:_REFITTED_QUERIES]]
     fit = partial(strategy.fit, draw.kernel)
-    moved = measure_faithfulness(fit, draw.x[None], draw.y[None], some, random).summary()
-    return {f"refit_{part}": each["probability"] for part, each in moved.items()}
+    moved = measure_faithfulness(fit, draw.x[None], draw.y[None], some, random, _REFITS_AT_ONCE)
+    return {f"refit_{part}": each["probability"] for part, each in moved.summary().items()}
 
 
 def tuned_gp(validation: Sequence[Draw]) -> ExactGP:

@@ -94,7 +94,9 @@ def recommended_head(protocol: Protocol, episodes: int, device: torch.device, to
     side = 16 if toy else 84
     split = Photographs(classes=3 if toy else 20, each=24 if toy else 200, side=side).split
     torch.manual_seed(0)
-    method = build_method("sparse-dkt-adapted", (3, side, side), protocol.ways).eval()
+    kernel = Photographs.presets["gpu"]["sparse-dkt-adapted.kernel"]
+    shape = (3, side, side)
+    method = build_method("sparse-dkt-adapted", shape, protocol.ways, kernel=kernel).eval()
     compared = min(episodes, 20)
 
     def test(place: torch.device, count: int) -> Predictions:
@@ -110,6 +112,8 @@ def recommended_head(protocol: Protocol, episodes: int, device: torch.device, to
     test(device, episodes)
     seconds = time.perf_counter() - started
     changed = float((on_gpu != on_cpu).double().mean())
+    if work.lone_decompositions >= compared:
+        raise RuntimeError(f"{work.lone_decompositions} matrices were decomposed one at a time")
     row = _checked(seconds, "the CPU's answers", changed, MOST_CHANGED_ANSWERS)
     return row | {"lone decompositions": work.lone_decompositions}
 

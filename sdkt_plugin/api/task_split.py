@@ -172,7 +172,7 @@ class TaskSplit(Split):
     def minibatch(self, size: int, seed: int, number: int) -> Episode:
         if not self._has_classes:
             return super().minibatch(size, seed, number)
-        # Unlike a permutation, this costs in proportion to the batch and not to the split.
+        # On a large split this costs in proportion to the batch, which a permutation does not.
         from sklearn.utils.random import sample_without_replacement
 
         # Another seed than the episodes', which the other stages draw.

@@ -10,6 +10,7 @@ import torch
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import FeatureMethod, Method
 from sdkt_plugin.base.device import batch_values
+from sdkt_plugin.kernels.matrices import mapped_width
 
 BYTES_A_VALUE = 64
 """A strategy holds up to eight copies of a value at a time, in float64."""
@@ -21,6 +22,11 @@ _ACTIVATIONS_PER_INPUT = 200
 def room_for_a_batch(device: torch.device) -> int:
     """Return how many values a batch may have on a device, given what that holds now."""
     return batch_values(device, on_cpu=2**21, on_gpu=2**28, bytes_each=BYTES_A_VALUE)
+
+
+def tasks_at_once(method: Method, episode: Episode, room: int) -> int:
+    """Return how many tasks like those of an episode fit into `room` values, and at least one."""
+    return max(room // values_of_a_task(method, episode), 1)
 
 
 def values_of_a_task(method: Method, episode: Episode) -> int:
@@ -38,7 +44,7 @@ def values_of_a_task(method: Method, episode: Episode) -> int:
     heads = episode.ways or episode.support_y.shape[2:].numel()
     matrices = heads * items * compared
     if isinstance(method, FeatureMethod):
-        mapped = getattr(getattr(method, "kernel", None), "mapped_width", 0)
+        mapped = mapped_width(getattr(method, "kernel", None))
         return items * max(inputs, method.backbone.out_features, mapped) + matrices
     weights = sum(each.numel() for each in method.parameters() if each.requires_grad)
     return items * inputs * _ACTIVATIONS_PER_INPUT + weights + matrices

@@ -19,7 +19,7 @@ from sdkt_plugin.api.uneven import fit_own_classes
 from sdkt_plugin.base.memory import within_memory
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.progress import progress_bar
-from sdkt_plugin.engine.batch_size import room_for_a_batch, values_of_a_task
+from sdkt_plugin.engine.batch_size import room_for_a_batch, tasks_at_once
 from sdkt_plugin.engine.batches import batched, padded_batches
 from sdkt_plugin.engine.task_results import TaskEpisode, TaskResults, describe_episodes
 from sdkt_plugin.records import metrics
@@ -242,7 +242,7 @@ class Evaluator:
         def most(episode: Episode) -> int:
             if method.transductive and not _takes_features(method):
                 return 1
-            return max(room // values_of_a_task(method, episode), 1)
+            return tasks_at_once(method, episode, room)
 
         # Padding would be further queries to a transductive head.
         if self.split.scoring is None or method.transductive:

@@ -9,7 +9,7 @@ from gpytorch.kernels import Kernel
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from sdkt_plugin.api.head import Prediction
@@ -143,6 +143,7 @@ class RVMRegressor(RegressorMixin, SparseEstimator):
         def with_deviations(found: Prediction) -> Tensor:
             return torch.stack([found.scores, PredictedValues(found).deviations], -1)
 
+        check_is_fitted(self)
         shape = (-1, *self._output_shape)
         if not return_std:
             return self._predicted(X, lambda found: found.scores).reshape(shape)

@@ -15,6 +15,7 @@ from sdkt_plugin.api.inputs import as_inputs
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.base.progress import track
 from sdkt_plugin.engine.assembly import as_tested
+from sdkt_plugin.engine.batch_size import room_for_a_batch, tasks_at_once
 from sdkt_plugin.explain.cells import Cell, find_cells, find_lookalikes
 from sdkt_plugin.explain.comparisons import with_comparisons
 from sdkt_plugin.explain.contenders import Contender, choose_contenders
@@ -104,7 +105,9 @@ def _panel(
             own = draw(number)
             # Another seed than the episode's own, whose first draws chose its classes.
             random = split.random_state(config.test_seed + 2**33, number)
-            return measure_faithfulness(fit, own.support_x, own.support_y, own.query_x, random)
+            at_once = tasks_at_once(method, own, room_for_a_batch(tester.device))
+            task = own.support_x, own.support_y, own.query_x
+            return measure_faithfulness(fit, *task, random, at_once)
 
         episode = draw(number)
         head = fit(episode.support_x, episode.support_y)

@@ -1,6 +1,6 @@
 """Whether the top contributor matters: fit again without it, and without a random example."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +9,6 @@ from torch import Tensor
 
 from sdkt_plugin.api.head import Head, Prediction
 from sdkt_plugin.records.metrics import interval95
-
-# The refits of one batch may hold this many inputs, or entries of kernel matrices.
-_BATCH_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -56,6 +53,7 @@ def measure_faithfulness(
     labels: Tensor,
     queries: Tensor,
     random: np.random.RandomState,
+    at_once: int = 1,
 ) -> Faithfulness:
     """Measure how far one task's predictions move when a support item is left out.
 
@@ -67,6 +65,7 @@ def measure_faithfulness(
         labels: `(1, items)`.
         queries: `(1, queries, ...)`.
         random: chooses the items that the top contributors are compared with.
+        at_once: how many of those fits memory allows in one batch.
     """
     head = fit(support, labels)
     before = head.predict(queries)
@@ -77,12 +76,13 @@ def measure_faithfulness(
 
     top = explanation.index[0, contributions.argmax(1)].cpu()
     at_random = torch.from_numpy(random.randint(items, size=len(top)))
-    left_out, fit_of_query = torch.stack([top, at_random]).unique(return_inverse=True)
-    after = _without_each(fit, support, labels, queries, left_out)
+    chosen = torch.stack([top, at_random])
+    left_out, fit_of_query = chosen.clamp(min=0).unique(return_inverse=True)
+    after = _without_each(fit, support, labels, queries, left_out.split(at_once))
 
-    def movement(fits: Tensor) -> Movement:
+    def movement(fits: Tensor, is_an_item: Tensor) -> Movement:
         def change(read: Callable[[Prediction], Tensor]) -> Tensor:
-            return (read(after)[fits, torch.arange(len(fits))] - read(before)).cpu()
+            return (read(after)[fits, torch.arange(len(fits))] - read(before)).cpu() * is_an_item
 
         own = predicted[None, :, None]
         return Movement(
@@ -91,7 +91,8 @@ def measure_faithfulness(
             label_changed=change(lambda p: p.labels) != 0,
         )
 
-    return Faithfulness(*map(movement, fit_of_query))
+    # A head that keeps nothing has no top contributor, so nothing is left out and nothing moves.
+    return Faithfulness(*map(movement, fit_of_query, chosen >= 0))
 
 
 def _without_each(
@@ -99,13 +100,12 @@ def _without_each(
     support: Tensor,
     labels: Tensor,
     queries: Tensor,
-    left_out: Tensor,
+    batches: Sequence[Tensor],
 ) -> Prediction:
-    """Predict the queries once for each item that is `left_out`, as a task of its own."""
+    """Predict the queries once without each item of the `batches`, as a task of its own."""
     items = support.shape[1]
-    size = _BATCH_VALUES // max(support.numel(), queries.numel(), items**2) + 1
     parts = []
-    for missing in left_out.split(size):
+    for missing in batches:
         others = torch.arange(items - 1) + (torch.arange(items - 1) >= missing[:, None])
         head = fit(support[0, others], labels[0, others])
         parts.append(head.predict(queries.expand(len(missing), *queries.shape[1:])))

@@ -8,7 +8,7 @@ from linear_operator import to_dense
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from sdkt_plugin.kernels.matrices import kernel_matrix, task_factors
+from sdkt_plugin.kernels.matrices import kernel_matrix, mapped_width, task_factors
 
 
 class Tanimoto(Kernel):
@@ -49,6 +49,7 @@ class Ensemble(Kernel):
         super().__init__()
         self.base = base
         self.members = members
+        self.mapped_width = members * mapped_width(base)
 
     def task_factors(self, support: Tensor, weights: Tensor | None) -> Tensor | None:
         """Return each member's own factors for a `support` with `weights`; see `TaskRBF`."""
@@ -88,6 +89,7 @@ class WithTanimoto(Kernel):
         self.base = base
         self.tanimoto = Tanimoto(raw_features)
         self.raw_features = raw_features
+        self.mapped_width = mapped_width(base) + raw_features
         self.raw_share = nn.Parameter(torch.tensor(-1.0))
 
     def task_factors(self, support: Tensor, weights: Tensor | None) -> Tensor | None:

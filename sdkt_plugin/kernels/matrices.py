@@ -153,3 +153,8 @@ def _refuse_if_too_large(items: int) -> None:
             f"the limit is {MAX_DENSE_ITEMS} items; use rvm or rvm-shared, which form no such "
             "matrix at test time, or fewer items"
         )
+
+
+def mapped_width(kernel: Kernel | None) -> int:
+    """Return how many numbers a `kernel` makes of an item, or 0 if it does not widen features."""
+    return getattr(kernel, "mapped_width", 0)

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from sdkt_plugin import ClassSplit, Composition, Protocol, Sampler, SdktError, configure, evaluate
+from sdkt_plugin import (
+    ClassSplit,
+    Composition,
+    Protocol,
+    Sampler,
+    SdktError,
+    TaskSplit,
+    configure,
+    evaluate,
+)
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.data.samplers import Balanced, MetaDataset, UnbalancedQueries
 
@@ -96,3 +105,15 @@ def test_an_epoch_is_shuffled_once_and_its_batches_do_not_depend_on_what_came_be
     for (seed, number), items in zip(asked, expected, strict=True):
         assert torch.equal(split.minibatch(3, seed, number).support_x[0], items)
     assert shuffles.call_count == 4
+
+
+@pytest.mark.parametrize("rows", [6, 40, 4000])
+def test_a_familys_minibatch_holds_distinct_rows_with_their_labels(rows):
+    numbers = torch.arange(rows)
+    split = TaskSplit("train", numbers[:, None].float(), numbers % 2, numbers // rows, ["task"])
+    first, again, second = (split.minibatch(10, 0, number) for number in (0, 0, 1))
+    drawn = first.support_x[0, :, 0].long()
+    assert len(drawn.unique()) == min(rows, 10)
+    assert torch.equal(first.support_y[0], drawn % 2)
+    assert torch.equal(first.support_x, again.support_x)
+    assert rows < 10 or not torch.equal(first.support_x, second.support_x)

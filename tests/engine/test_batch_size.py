@@ -13,6 +13,7 @@ from sdkt_plugin import Episode, Problem, registry
 from sdkt_plugin.backbones.identity import Identity
 from sdkt_plugin.backbones.mlp import MLP
 from sdkt_plugin.engine.batch_size import BYTES_A_VALUE, values_of_a_task
+from sdkt_plugin.kernels import BatchNormArcCosine, Ensemble, WithTanimoto
 
 
 class PeakMemory(TorchDispatchMode):
@@ -45,6 +46,12 @@ def wide_mlp(shape):
     return MLP(shape, hidden_units=512)
 
 
+def in_an_ensemble(shape, problem):
+    method = DKT(Identity(shape), problem)
+    method.kernel = WithTanimoto(Ensemble(BatchNormArcCosine(2), members=3), raw_features=2)
+    return method
+
+
 def maml(shape, problem):
     return MAML(wide_mlp(shape), problem, inner_steps=2)
 
@@ -55,6 +62,7 @@ def maml(shape, problem):
         pytest.param(under("rvm-adapted"), 5, 25, 10, 2048, id="more features than items"),
         pytest.param(under("rvm-adapted"), 3, 150, 6, 150, id="as many features as items"),
         pytest.param(under("rvm-adapted", "bn-arccos"), 5, 25, 10, 8, id="a wide feature map"),
+        pytest.param(in_an_ensemble, 5, 25, 10, 8, id="a wide feature map for each member"),
         pytest.param(under("gp"), 5, 5, 10, 1024, id="copies of the features"),
         pytest.param(under("random-subset"), None, 60, 10, 4, id="searches over noises"),
         pytest.param(under("random-forest"), 2, 8, 500, 2, id="trees by queries"),

@@ -37,11 +37,12 @@ def test_wrong_labels_have_the_largest_residuals():
     assert set(residuals.topk(2).indices.tolist()) == {4, 17}
 
 
-def test_faithfulness_is_the_change_after_refitting_without_each_querys_own_top_contributor():
+@pytest.mark.parametrize("at_once", [1, 4, 100])
+def test_faithfulness_is_the_change_after_refitting_without_each_querys_top_contributor(at_once):
     (support, labels), (queries, _) = blobs(30), blobs(12, seed=1)
     fit = partial(ExactGP(noise=1).fit, RBF(8))
     task = support[None], labels[None]
-    found = measure_faithfulness(fit, *task, queries[None], np.random.RandomState(0))
+    found = measure_faithfulness(fit, *task, queries[None], np.random.RandomState(0), at_once)
     for number, query in enumerate(queries[:, None, None]):
         before = fit(*task).predict(query)
         label = before.labels.item()
@@ -50,6 +51,15 @@ def test_faithfulness_is_the_change_after_refitting_without_each_querys_own_top_
         moved = (after.scores - before.scores)[0, 0, label].abs()
         torch.testing.assert_close(found.top.score[0, number], moved)
     assert found.top.score.mean() > 2 * found.random.score.mean() > 0
+
+
+def test_a_head_that_keeps_nothing_does_not_move_without_a_top_contributor():
+    (support, labels), (queries, _) = blobs(30), blobs(12, seed=1)
+    fit = partial(SharedRVM(price=500).fit, RBF(8))
+    task = support[None], labels[None]
+    assert not fit(*task).kept.any()
+    found = measure_faithfulness(fit, *task, queries[None], np.random.RandomState(0))
+    assert not any(moved.any() for moved in vars(found.top).values())
 
 
 @pytest.mark.parametrize("ways", [2, 3])

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from sdkt_plugin import ClassSplit, Episode, Protocol, build_method, kernel_matrix, registry, rvm
 from sdkt_plugin.backbones.sparse import SparseMLP
 from sdkt_plugin.base.settings import field_names
+from sdkt_plugin.data.published.recipes import photograph_presets
 
 # Few moves, since a simulated GPU interprets the solver's kernel.
 BRIEF = {"tol": 1.0, "inner_steps": 2, "max_vectors": 4}
@@ -94,6 +95,13 @@ class TestOnTheDevice:
     @pytest.mark.parametrize("kernel", registry.kernels.names())
     def test_a_training_step_with_each_kernel(self, gpu, kernel):
         assert_a_step_agrees_and_never_waits(gpu, "sparse-dkt-shared", 3, kernel=kernel)
+
+    @pytest.mark.parametrize("name", ["dkt", "sparse-dkt", "sparse-dkt-adapted"])
+    def test_a_training_step_with_the_loss_of_the_preset_gpu(self, gpu, name):
+        preset = photograph_presets(84)["gpu"].items()
+        own = {k.removeprefix(f"{name}."): v for k, v in preset if k.startswith(f"{name}.")}
+        assert own["leave_one_out_weight"] > 0
+        assert_a_step_agrees_and_never_waits(gpu, name, 3, **own)
 
     @pytest.mark.parametrize(("name", "ways"), problems(METHODS))
     def test_a_method_adapts(self, gpu, name, ways):
