@@ -273,7 +273,7 @@ class _Resolver:
             values[scope.block] = _checked(scope, settings)
         for scope in self.strategies:
             usual = scope.kind.regression_defaults if self.contents.target.regression else {}
-            values[scope.block] = _checked(scope, {**usual, **scope.pick(self.given)})
+            values[scope.block] = _checked(scope, scope.pick(usual) | scope.pick(self.given))
         for scope in self.of_data:
             settings = _checked(scope, scope.pick(self.given))
             values[scope.block] = without_defaults(settings, scope.kind.Settings())

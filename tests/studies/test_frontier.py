@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sdkt_plugin import evaluate
+from sdkt_plugin import configure, evaluate, registry, run
 from sdkt_plugin.engine.evaluation import WARM_STARTED, Tester
 from sdkt_plugin.studies import frontier
 
@@ -79,3 +79,12 @@ def test_a_damaged_earlier_result_is_named_and_does_not_stop_a_frontier(trace, r
     (run_dir / "results" / "1-test-x.json").write_text("{")
     assert trace(["gp"], [3])[1] == [("gp", None)]
     assert "1-test-x.json is damaged" in capsys.readouterr().err
+
+
+def test_a_regression_run_has_a_point_for_every_default_strategy_that_predicts_numbers(tmp_path):
+    run(configure(CHANGES, dataset="sinusoid", method="dkt", steps=0, shots=8), tmp_path)
+    (run_dir,) = tmp_path.glob("sinusoid-*")
+    results = frontier.trace_frontier(run_dir, CHANGES, budgets=[3]).results
+    suited = [n for n in frontier.DEFAULT_STRATEGIES if registry.strategies.load(n).regression]
+    assert "k-medoids-adapted" in suited
+    assert {result.strategy for result in results} == set(suited)
