@@ -8,17 +8,17 @@
 A door is measured at a usual size and at ten times it, on one thread and in a new process. It takes
 turns with its floor or peer, and the fastest of each counts. A command's time includes its start,
 and its floor is `python -c "import torch"`. A call's time includes no import, and its memory is
-what the first one adds to its process. Each cell is stored as soon as it is measured.
+what the first one adds to its process. It needs Linux.
 
-Examples are generated, unless --data names a folder with any of `image/` (a subfolder for each
+Examples are generated, and each cell is stored as soon as it is measured. With --data or another
+encoder, cells are only printed. --data names a folder with any of `image/` (a subfolder for each
 class), `text.csv` (text, label), `table.csv` (label, and any columns) and `molecule.csv` (smiles,
-label). It needs Linux.
+label).
 """
 
 import argparse
 import json
 import os
-import re
 import tempfile
 import time
 import traceback
@@ -32,6 +32,8 @@ from doors_commands import COMMANDS
 from doors_inputs import SCALES, Workspace
 from doors_measures import Cell, Door
 
+from sdkt_plugin.base.storage import write_text
+
 STORE = Path(__file__).parent / "results" / "doors" / "cells.json"
 DOORS: list[Door] = [*COMMANDS, *CALLS, *BRIDGES]
 
@@ -40,17 +42,12 @@ def stored_cells() -> list[dict]:
     return json.loads(STORE.read_text()) if STORE.exists() else []
 
 
-def store(door: Door, size: str, cell: Cell, workspace: Workspace) -> None:
+def store(door: Door, size: str, cell: Cell) -> None:
     """Add a cell to the store, in place of any earlier one of that door and size."""
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     others = [each for each in stored_cells() if (each["door"], each["size"]) != (door.name, size)]
     measured = {k: round(v, 4) if isinstance(v, float) else v for k, v in asdict(cell).items()}
-    new = {"door": door.name, "size": size, **measured}
-    new["inputs"] = "given" if workspace.has_given_inputs else "generated"
-    new["default_encoder"] = workspace.encoder is None
-    new["processor"] = processor[1] if processor else None
-    STORE.parent.mkdir(exist_ok=True)
-    STORE.write_text(json.dumps([*others, new], indent=1) + "\n")
+    cells = [*others, {"door": door.name, "size": size, **measured}]
+    write_text(STORE, json.dumps(cells, indent=1) + "\n")
 
 
 def table() -> str:
@@ -85,38 +82,38 @@ def workspace_for(door: Door, size: str, options: argparse.Namespace) -> Workspa
         modality=door.modality,
         scale=SCALES[size],
         data=options.data,
-        features=options.features,
         encoder=encoders.get(door.modality),
         in_this_process=options.rehearse,
     )
 
 
-def measure(doors: list[Door], options: argparse.Namespace) -> None:
-    for size, door in product(options.sizes, doors):
+def measure(door: Door, size: str, options: argparse.Namespace) -> str:
+    workspace = workspace_for(door, size, options)
+    cell = door.measure(workspace, options.repeats)
+    if workspace.is_the_default:
+        store(door, size, cell)
+    ours = f"{cell.seconds:.3f} s and {cell.megabytes:.0f} MB"
+    return f"{cell.amount}: {ours}; {cell.floor}: {cell.floor_seconds:.3f} s"
+
+
+def rehearse(door: Door, size: str, options: argparse.Namespace) -> str:
+    started = time.process_time()
+    door.rehearse(workspace_for(door, size, options))
+    return f"ran in {time.process_time() - started:.1f} s"
+
+
+def go_through(doors: list[Door], options: argparse.Namespace) -> None:
+    """Try every door, even after one has failed, and end with status 1 if any did."""
+    work, sizes = (rehearse, ["tiny"]) if options.rehearse else (measure, options.sizes)
+    failed = []
+    for size, door in product(sizes, doors):
         if size == "tenfold" and not door.grows:
             continue
-        workspace = workspace_for(door, size, options)
-        cell = door.measure(workspace, options.repeats)
-        store(door, size, cell, workspace)
-        print(
-            f"{door.name}, {cell.amount}: {cell.seconds:.3f} s and {cell.megabytes:.0f} MB; "
-            f"{cell.floor}: {cell.floor_seconds:.3f} s",
-            flush=True,
-        )
-
-
-def rehearse(doors: list[Door], options: argparse.Namespace) -> None:
-    """Try every door, even after one has failed, and end with status 1 if any did."""
-    failed = []
-    for door in doors:
-        started = time.process_time()
         try:
-            door.rehearse(workspace_for(door, "tiny", options))
+            print(f"{door.name}, {work(door, size, options)}", flush=True)
         except (Exception, SystemExit):
             traceback.print_exc(limit=-3)
-            failed.append(door.name)
-        else:
-            print(f"{door.name} ran, in {time.process_time() - started:.1f} s", flush=True)
+            failed.append(f"{door.name} at the {size} size")
     if failed:
         raise SystemExit(f"these failed: {'; '.join(failed)}")
 
@@ -132,7 +129,6 @@ def main() -> None:
     add("--repeats", type=int, default=3, help="runs, of which the fastest counts")
     add("--rehearse", action="store_true", help="only check that the doors run, in this process")
     add("--data", type=lambda path: Path(path).resolve(), help="a folder of labelled examples")
-    add("--features", type=Path, help="what export_features.py wrote, for the solver's doors")
     add("--image-encoder", help="in place of the default")
     add("--text-encoder", help="in place of the default")
     add("--work", type=Path, help="a folder that keeps inputs, models and caches for another call")
@@ -147,7 +143,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         options.work = (options.work or Path(scratch)).resolve()
         isolate(options.work)
-        (rehearse if options.rehearse else measure)(doors, options)
+        go_through(doors, options)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A function here prepares one `Contest`, in a new process. It imports what it nee
 the process of `doors.py` stays small.
 """
 
+import ctypes
 import hashlib
 import tempfile
 import time
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from doors_inputs import EXAMPLES, NOUNS, Workspace
 from doors_measures import Cell
@@ -62,12 +64,14 @@ class Call:
     def _measure_here(self, workspace: Workspace, repeats: int) -> Cell:
         warnings.simplefilter("ignore")
         contest = self.prepare(workspace)
-        # The first calls are not timed, since they may import, or load the compiled solver.
-        contest.theirs()
+        # The first calls are not timed, since they may import, or load the compiled solver. Ours
+        # comes first, so that it cannot reuse memory that the floor has freed.
+        ctypes.CDLL(None).malloc_trim(0)  # Nor what the preparation has freed.
         Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
         before = memory("VmRSS")
         contest.ours()
         gained = memory("VmHWM") - before
+        contest.theirs()
         rounds = [(contest.ours(), contest.theirs()) for _ in range(repeats)]
         seconds, floor_seconds = map(min, zip(*rounds, strict=True))
         return Cell(
@@ -148,7 +152,9 @@ def _predict(model: Any, source: Path) -> object:
 
 
 def _evaluate(model: Any, source: Path) -> object:
-    return sdkt_plugin.model.evaluate(model, source)
+    """Test on examples whose features are not known from an earlier round."""
+    with tempfile.TemporaryDirectory() as empty, patch.dict("os.environ", SDKT_CACHE=empty):
+        return sdkt_plugin.model.evaluate(model, source)
 
 
 def _choose_to_label(model: Any, source: Path) -> object:
@@ -246,6 +252,22 @@ def regressor_fit(workspace: Workspace) -> Contest:
     )
 
 
+def regressor_answers(workspace: Workspace) -> Contest:
+    from sklearn.datasets import make_friedman1
+    from sklearn.kernel_ridge import KernelRidge
+
+    x, y = make_friedman1(400, noise=1, random_state=0)
+    ours = sdkt_plugin.estimators.RVMRegressor().fit(x, y)
+    theirs = KernelRidge(kernel="rbf").fit(x, y)
+    queries, _ = make_friedman1(workspace.scaled(4500), random_state=1)
+    return Contest(
+        amount=f"{len(queries):,} rows",
+        ours=timed(lambda: ours.predict(queries)),
+        floor="`KernelRidge`",
+        theirs=timed(lambda: theirs.predict(queries)),
+    )
+
+
 def comparison_gp(workspace: Workspace) -> Contest:
     """Time the full GP that `fit` cross-validates, beside the default head on the same folds."""
     from sdkt_plugin.fitting.folds import make_folds, out_of_fold
@@ -280,11 +302,11 @@ def many_tasks(strategy: str, workspace: Workspace) -> Contest:
     )
 
 
-def _episodes(ways: int, shots: int, count: int, workspace: Workspace) -> tuple[str, Any, Any]:
-    """Return the name, designs and targets of the first of `solver.py`'s workloads of a shape."""
+def _episodes(ways: int, shots: int, count: int) -> tuple[str, Any, Any]:
+    """Return the name, designs and targets of `solver.py`'s workload on pixels of a shape."""
     from solver_inputs import workloads
 
-    workload = next(w for w in workloads(workspace.features) if (w.ways, w.shots) == (ways, shots))
+    workload = next(w for w in workloads(None) if (w.ways, w.shots) == (ways, shots))
     return f"{count:,} episodes of {workload.source}", *workload.kernels(count)
 
 
@@ -292,7 +314,7 @@ def solver_against_fastrvm(ways: int, shots: int, workspace: Workspace) -> Conte
     import solver
     import solver_peers
 
-    amount, design, targets = _episodes(ways, shots, workspace.scaled(60), workspace)
+    amount, design, targets = _episodes(ways, shots, workspace.scaled(60))
     return Contest(
         amount=amount,
         ours=timed(lambda: solver.fit(design, targets)),
@@ -305,7 +327,7 @@ def solver_on_two_threads(workspace: Workspace) -> Contest:
     import solver
     import torch
 
-    amount, design, targets = _episodes(5, 15, workspace.scaled(600), workspace)
+    amount, design, targets = _episodes(5, 15, workspace.scaled(600))
 
     def solve_on(threads: int) -> None:
         torch.set_num_threads(threads)
@@ -344,6 +366,7 @@ CALLS = [
         "`RVMClassifier.explain`, 150 classes", partial(classifier_answers, "explain"), grows=False
     ),
     Call("`RVMRegressor.fit`", regressor_fit),
+    Call("`RVMRegressor.predict`", regressor_answers),
     Call("the comparison GP of `fit`", comparison_gp),
     *(
         Call(f"`Strategy.fit` and `predict`, `{name}`", partial(many_tasks, name))

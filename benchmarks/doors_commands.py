@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from doors_inputs import EXAMPLES, NOUNS, STEPS, Workspace
-from doors_measures import Cell, run_python, run_sdkt_here
+from doors_inputs import EXAMPLES, NOUNS, NUMBERS, STEPS, Workspace
+from doors_measures import Cell, cache_with_only, run_python, run_sdkt_here
 
 FLOOR = "import torch"
 
@@ -22,7 +22,7 @@ class Command:
             a copy of it that the command may change.
         usual, unit: how large its work usually is. With no `usual`, it has only one size.
         needs: attributes of the workspace that must have been made, since that fills a cache.
-        empty_cache: whether it starts with nothing in `SDKT_CACHE`.
+        cached: the folders of `SDKT_CACHE` that it starts with; with None, all.
     """
 
     name: str
@@ -31,7 +31,7 @@ class Command:
     unit: str = ""
     modality: str = "table"
     needs: tuple[str, ...] = ()
-    empty_cache: bool = False
+    cached: tuple[str, ...] | None = None
 
     @property
     def grows(self) -> bool:
@@ -62,7 +62,7 @@ class Command:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             words = [w for word in self.line.split() for w in _expanded(word, workspace, folder)]
-            variables = {"SDKT_CACHE": str(folder / "cache")} if self.empty_cache else {}
+            variables = {} if self.cached is None else cache_with_only(self.cached, folder)
             return run(words, folder, variables)
 
 
@@ -78,7 +78,7 @@ def _expanded(word: str, workspace: Workspace, folder: Path) -> list[str]:
 
 def _commands_of(modality: str) -> list[Command]:
     """List the commands that take examples of one modality, or a model or a run of them."""
-    nouns = NOUNS[modality]
+    nouns = NOUNS.get(modality, "rows")
 
     def command(name: str, line: str, usual: int | None, unit: str, **options: Any) -> Command:
         return Command(f"{name} ({modality})", line, usual, unit, modality, **options)
@@ -86,10 +86,11 @@ def _commands_of(modality: str) -> list[Command]:
     one = f"1 {nouns.removesuffix('s')}"
     predict = "predict {model} {one} --device cpu"
     fit = "fit {labelled} {fit_flags} --out model.sdkt"
+    test = "eval {model} --dataset {new} --device cpu"
     episodes = "{episode_flags} --no-tracking"
     return [
         command("`sdkt predict` one", predict, None, one),
-        command("`sdkt predict`, empty cache", predict, None, one, empty_cache=True),
+        command("`sdkt predict`, empty cache", predict, None, one, cached=()),
         command(
             "`sdkt predict --html`",
             "predict {model} {new} --html page.html --device cpu",
@@ -97,8 +98,9 @@ def _commands_of(modality: str) -> list[Command]:
             nouns,
         ),
         command("`sdkt fit`, all cached", fit, EXAMPLES, nouns, needs=("model",)),
-        command("`sdkt fit`, empty cache", fit, EXAMPLES, nouns, empty_cache=True),
-        command("`sdkt eval MODEL`", "eval {model} --dataset {new} --device cpu", EXAMPLES, nouns),
+        command("`sdkt fit`, empty cache", fit, EXAMPLES, nouns, cached=()),
+        # Its examples are new, so their features must not be known from an earlier round.
+        command("`sdkt eval MODEL`", test, EXAMPLES, nouns, cached=("networks",)),
         command("`sdkt explain MODEL`", "explain {model} --html page.html", EXAMPLES, nouns),
         command("`sdkt export`", "export {model} --out model.onnx", EXAMPLES, nouns),
         command("`sdkt run`", "run {run_flags}", STEPS, "steps and episodes", needs=("run",)),
@@ -118,7 +120,7 @@ COMMANDS = [
     Command("`sdkt --help`", "--help"),
     Command("`sdkt list`", "list"),
     Command("`sdkt check`", "check rvm-shared --kind strategy", unit="one strategy"),
-    *(command for modality in NOUNS for command in _commands_of(modality)),
+    *(command for modality in (*NOUNS, NUMBERS) for command in _commands_of(modality)),
     Command(
         "`sdkt data prepare`", "data prepare letter --from {letters} --data-root .", 2000, "rows"
     ),

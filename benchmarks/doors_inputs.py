@@ -13,13 +13,18 @@ import numpy as np
 from doors_measures import run_python, run_sdkt_here
 from PIL import Image
 
+from sdkt_plugin.base.storage import fingerprint
+
 SCALES = {"tiny": 0.2, "usual": 1, "tenfold": 10}
 NOUNS = {"image": "images", "text": "texts", "table": "rows", "molecule": "molecules"}
+NUMBERS = "numbers"
+"""In place of a modality: a table with a number to predict, whose classes are a family's tasks."""
 COLUMN_FLAGS = {
     "image": [],
     "text": ["--text-column", "text", "--label-column", "label"],
     "table": ["--label-column", "label"],
     "molecule": ["--smiles-column", "smiles", "--label-column", "label"],
+    NUMBERS: ["--value-column", "value", "--feature-columns", "x0,x1,x2,x3,x4,x5,x6,x7,site"],
 }
 EXAMPLES = 60
 STEPS = 50
@@ -56,6 +61,12 @@ def _row(label: int, random: Random) -> dict[str, Any]:
     return row | {"site": random.choice(["north", "south", "west"])}
 
 
+def _row_with_a_number(label: int, random: Random) -> dict[str, Any]:
+    row = _row(label, random)
+    value = np.sin(row["x0"]) + row["x1"] * row["x2"] + random.normal(scale=0.2)
+    return row | {"value": round(value, 3)}
+
+
 def _molecule(label: int, random: Random) -> dict[str, Any]:
     group, ring = divmod(label, len(RINGS))
     chain = "".join(random.choice(LINKS, random.integers(3, 9)))
@@ -63,6 +74,7 @@ def _molecule(label: int, random: Random) -> dict[str, Any]:
 
 
 GENERATORS = {"image": _image, "text": _text, "table": _row, "molecule": _molecule}
+GENERATORS[NUMBERS] = _row_with_a_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +84,6 @@ class Workspace:
     Attributes:
         scale: the size, as a multiple of the usual one.
         data: a folder with examples to use in place of generated ones.
-        features: a folder of exported features, for the solver.
         encoder: in place of the modality's default.
         in_this_process: whether commands run here, as in a rehearsal.
     """
@@ -81,7 +92,6 @@ class Workspace:
     modality: str
     scale: float
     data: Path | None = None
-    features: Path | None = None
     encoder: str | None = None
     in_this_process: bool = False
 
@@ -89,8 +99,9 @@ class Workspace:
         return max(round(usual * self.scale), 1)
 
     @property
-    def has_given_inputs(self) -> bool:
-        return bool(self.features) or self._given is not None
+    def is_the_default(self) -> bool:
+        """Whether the examples are generated, and the encoder is the modality's own."""
+        return self._given is None and self.encoder is None
 
     @property
     def labelled(self) -> Path:
@@ -127,16 +138,21 @@ class Workspace:
     @property
     def episode_flags(self) -> list[str]:
         episodes = ["--episodes", str(self.scaled(STEPS))]
-        return ["--ways", "3", "--shots", "3", "--queries", "3", *episodes, "--device", "cpu"]
+        sizes = "--support 5" if self.modality == NUMBERS else "--ways 3 --shots 3 --queries 3"
+        return [*sizes.split(), *episodes, "--device", "cpu"]
 
     @property
     def run_flags(self) -> list[str]:
         """The flags of a short training and its test. Images get the default Conv4."""
         backbone = ["--backbone", self.encoder] if self.encoder and self.modality == "text" else []
         training = ["--method", "sparse-dkt-shared", "--steps", str(self.scaled(STEPS))]
-        for setting in ("train_shots=3", "train_queries=3", f"val_episodes={self.scaled(10)}"):
-            training += ["--set", setting]
         dataset = ["--dataset", str(self.episodic), *COLUMN_FLAGS[self.modality]]
+        support = "train_shots=3"
+        if self.modality == NUMBERS:
+            dataset += ["--task-column", "label"]
+            support = "train_support=5"
+        for setting in (support, "train_queries=3", f"val_episodes={self.scaled(10)}"):
+            training += ["--set", setting]
         return [*dataset, *backbone, *training, *self.episode_flags]
 
     @property
@@ -197,7 +213,8 @@ class Workspace:
 
     @property
     def _folder(self) -> Path:
-        folder = self.root / f"{self.modality}-{self.scale}"
+        inputs = fingerprint([str(self._given), self.encoder])[:8]
+        folder = self.root / f"{self.modality}-{self.scale}-{inputs}"
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -63,6 +63,16 @@ class Usage:
     megabytes: float
 
 
+def cache_with_only(kept: Sequence[str], folder: Path) -> dict[str, str]:
+    """Make a cache in `folder` with only some folders of today's, and return its variable."""
+    cache = folder / "cache"
+    cache.mkdir()
+    for name in kept:
+        if (known := Path(os.environ["SDKT_CACHE"], name)).exists():
+            (cache / name).symlink_to(known)
+    return {"SDKT_CACHE": str(cache)}
+
+
 def run_python(words: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Usage:
     """Run `python WORDS` in a folder, with some further environment variables."""
     with tempfile.TemporaryFile("w+") as errors:
