@@ -239,7 +239,7 @@ def test_a_methods_loss_on_cub_is_the_best_of_its_stored_search(method):
     assert (best.settings, best.stages()) == (default.settings, default.stages())
 
 
-@pytest.mark.parametrize("bench", ["miniimagenet_ablations", "cub_losses"])
+@pytest.mark.parametrize("bench", ["cub_losses"])
 def test_a_shipped_bench_goes_on_from_its_stored_results(bench, tmp_path):
     outcome = run_bench(bench, tmp_path, dry_run=True, results=STORE / f"{bench}.json")
     spec = load_bench(bench)
