@@ -1,10 +1,10 @@
-"""`rvm-adapted` with its defaults, beside tuned rivals, on images, text, tables and trained runs.
+"""`rvm-adapted` with its defaults, beside tuned rivals, on images, text and tables.
 
-    python benchmarks/compare_heads.py FOLDER DATA RUN_DIR...    # measures what is not stored
-    python benchmarks/compare_heads.py                           # prints what is stored
+    python benchmarks/compare_heads.py FOLDER DATA    # measures what is not stored
+    python benchmarks/compare_heads.py                # prints what is stored
 
 FOLDER is that of domains.py. DATA holds text/banking77/ and text/clinc150/, tasks/school.csv.xz and
-letter/letter-recognition.data.xz. Each RUN_DIR is a trained run, on a dataset of its own.
+letter/letter-recognition.data.xz.
 """
 
 import argparse
@@ -52,11 +52,6 @@ def with_five_a_class(name: str, problem: problems.Problem) -> list[measures.Fig
     return strategy(name, max_vectors=max(5 * ways, 25))(problem)
 
 
-def gp_tuned_on_validation(problem: problems.Problem) -> list[measures.Figures]:
-    assert problem.validation
-    return each_draw(measures.of_strategy, measures.tuned_gp(problem.validation()))(problem)
-
-
 def measure(study: str, found: Iterable[problems.Problem], heads: dict[str, Measure]) -> None:
     """Measure each head on each problem, unless that is stored."""
     for problem in found:
@@ -69,7 +64,7 @@ def measure(study: str, found: Iterable[problems.Problem], heads: dict[str, Meas
                 FIGURES.write_json(path, stored)
 
 
-def measure_all(folder: Path, data: Path, run_dirs: list[Path]) -> None:
+def measure_all(folder: Path, data: Path) -> None:
     ours = {OURS: strategy(OURS)}
     dense = {"probe": rival(rivals.probe), "gp": rival(rivals.gp)}
     on_tables = {"svc": rival(rivals.svc), "forest": rival(rivals.forest)}
@@ -82,10 +77,6 @@ def measure_all(folder: Path, data: Path, run_dirs: list[Path]) -> None:
     measure("merged", problems.merged(folder), ours | dense | other_examples)
     measure("text", problems.text(data), ours | dense)
     measure("images", problems.images(folder), ours | dense)
-    trained = list(problems.trained(run_dirs))
-    measure("trained", trained, ours | {"gp": gp_tuned_on_validation})
-    one_shot = [problem for problem in trained if problem.name.endswith(", 1")]
-    measure("trained", one_shot, {n: strategy(n) for n in ("rvm", "rvm-shared", "rvm-fixed-point")})
     evidence = {
         "top evidence": each_draw(measures.of_evidence, AdaptedRVM(), 3),
         "refits": each_draw(measures.of_refits, AdaptedRVM(), 1),
@@ -134,7 +125,7 @@ def print_study(study: str, figure: str) -> None:
 
 
 def print_all() -> None:
-    for study in ("images", "merged", "text", "tables", "trained"):
+    for study in ("images", "merged", "text", "tables"):
         print_study(study, "accuracy")
     print_study("merged", "own_kind")
     rows, names = [], []
@@ -149,8 +140,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("paths", type=Path, nargs="*", metavar="FOLDER DATA RUN_DIR")
+    parser.add_argument("paths", type=Path, nargs="*", metavar="FOLDER DATA")
     if paths := parser.parse_args().paths:
         with torch.no_grad():
-            measure_all(paths[0], paths[1], paths[2:])
+            measure_all(*paths)
     print_all()

@@ -1,15 +1,14 @@
 """What is measured of one head on one draw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from heads.problems import Draw
-from sdkt_plugin import AdaptedRVM, ExactGP, KernelHead, Strategy, kernel_matrix
+from sdkt_plugin import AdaptedRVM, KernelHead, Strategy, kernel_matrix
 from sdkt_plugin.api.shortlist import rank_in_class
 from sdkt_plugin.api.strategy import positions_of
 from sdkt_plugin.explain.evidence import measure_top_evidence
@@ -83,9 +82,3 @@ def of_refits(strategy: Strategy, draw: Draw) -> Figures:
     fit = partial(strategy.fit, draw.kernel)
     moved = measure_faithfulness(fit, draw.x[None], draw.y[None], some, random, _REFITS_AT_ONCE)
     return {f"refit_{part}": each["probability"] for part, each in moved.summary().items()}
-
-
-def tuned_gp(validation: Sequence[Draw]) -> ExactGP:
-    """Return `gp` at the noise that is most accurate on episodes of the validation classes."""
-    options = [ExactGP(noise=noise) for noise in ExactGP.tuning_grid["noise"]]
-    return max(options, key=lambda gp: fmean(of_strategy(gp, d)["accuracy"] for d in validation))

@@ -15,13 +15,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from heads.small_tables import tables
-from sdkt_plugin import ClassSplit, Protocol, load_run, registry
+from sdkt_plugin import ClassSplit, Protocol
 from sdkt_plugin.engine.assembly import build_backbone
 from sdkt_plugin.kernels import Cosine
 
 _DRAWS = 10
 _TABLE_ROWS = 200
-_EPISODES, _VALIDATION_EPISODES, _IMAGES_A_CLASS = 600, 100, 200
 _SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # A domain, how many of its classes become one label, and the images of each.
 _MERGED = (
@@ -53,15 +52,10 @@ class Draw:
 
 @dataclass(frozen=True)
 class Problem:
-    """One column of a table. Its features are computed only if it must be measured.
-
-    Attributes:
-        validation: draws from other classes, for a rival that is tuned across tasks.
-    """
+    """One column of a table. Its features are computed only if it must be measured."""
 
     name: str
     draws: Callable[[], Sequence[Draw]]
-    validation: Callable[[], Sequence[Draw]] | None = None
 
 
 def _episodes(split: ClassSplit, protocol: Protocol, count: int, kernel: Kernel) -> list[Draw]:
@@ -146,29 +140,3 @@ def small_tables(data: Path) -> Iterator[Problem]:
 
     for name, make in tables(data).items():
         yield Problem(name, partial(draws, make))
-
-
-@cache
-def _encoded(run_dir: Path, name: str) -> tuple[ClassSplit, Kernel]:
-    run = load_run(run_dir)
-    split = registry.datasets.load(run.config.dataset)(None, run.config.image_size).load(name)
-    used = torch.from_numpy(np.concatenate([each[:_IMAGES_A_CLASS] for each in split.members]))
-    features = torch.cat([run.method.encode(split.inputs(u)[None])[0] for u in used.split(256)])
-    encoded = ClassSplit(name, features, split.labels[used], split.class_names)
-    return encoded, run.method.feature_kernel()
-
-
-def trained(run_dirs: Sequence[Path]) -> Iterator[Problem]:
-    """Yield 5-way episodes of each run's own test classes, under its encoder and kernel."""
-
-    def draws(run_dir: Path, name: str, shots: int, count: int) -> list[Draw]:
-        split, kernel = _encoded(run_dir, name)
-        return _episodes(split, Protocol(5, shots, 10), count, kernel)
-
-    for run_dir in run_dirs:
-        for shots in (1, 5, 20, 50):
-            yield Problem(
-                f"{load_run(run_dir).config.dataset}, {shots}",
-                draws=partial(draws, run_dir, "test", shots, _EPISODES),
-                validation=partial(draws, run_dir, "val", shots, _VALIDATION_EPISODES),
-            )
