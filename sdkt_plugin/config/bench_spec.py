@@ -118,7 +118,11 @@ class BenchSpec:
                 for row in [r for r in rows if name in (r.method, r.name)] or [MethodEntry(name)]
             ]
         left_out = {row.method for row in self.methods} - {row.method for row in rows}
-        config = {key: value for key, value in self.config.items() if owner_of(key) not in left_out}
+        # A bench is measured in pieces under the flags of the whole.
+        config, values = (
+            {key: value for key, value in keys.items() if owner_of(key) not in left_out}
+            for keys in (self.config, values)
+        )
         rows = [
             replace(row, values=_without_overridden(row.values, values, row.method)) for row in rows
         ]

@@ -201,6 +201,16 @@ def test_a_protocol_s_flags_leave_the_trainings_as_they_are():
     assert {(test.config.shots, test.config.queries) for test in pinned.tests} == {(4, 2)}
 
 
+def test_a_piece_of_a_bench_takes_the_flags_of_the_whole():
+    spec = parse_bench(BENCH)
+    flags = {"r2d2.episodes": 4, "sparse-dkt-shared.max_vectors": 5}
+    whole = [test.config for test in Plan(spec.pinned(flags)).tests]
+    piece = [test.config for test in Plan(spec.pinned(flags | {"method": "r2d2"})).tests]
+    assert piece == [config for config in whole if config.method == "r2d2"] != []
+    with pytest.raises(SdktError, match=r"maml\.episodes"):
+        Plan(spec.pinned({"maml.episodes": 4, "method": "r2d2"}))
+
+
 def test_no_protocol_or_published_figure_is_dropped_silently():
     assert len(planned(protocols=[{"episode_seed": 1}, {"episode_seed": 2}]).columns) == 2
     with pytest.raises(SdktError, match="did you mean 'r2d2'"):

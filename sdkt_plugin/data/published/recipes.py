@@ -78,6 +78,10 @@ _FEW_SHOTS = _EVERY_PRESET | {
     "lr": 1e-3,
     # Its inner steps make an episode cost six times as much, so this takes as long as the others.
     "maml.steps": 500,
+    # The best of the bench `miniimagenet_protonet`. ProtoNet's authors also train on more ways.
+    **_of_methods(
+        {"protonet": {"logit_scale": 5.0, "train_ways": 20, "train_shots": 2, "train_queries": 2}}
+    ),
 }
 
 
@@ -110,5 +114,5 @@ def fine_grained_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     presets = photograph_presets(side)
     pretrain, meta_train = presets["few-shot"]["train_stages"]
     stages = [replace(pretrain, steps=2100), meta_train]
-    both = {**presets["few-shot"], "train_stages": stages, "protonet.logit_scale": 5.0}
+    both = {**presets["few-shot"], "train_stages": stages}
     return {"cpu": both, "few-shot": both, "gpu": presets["gpu"]}
