@@ -80,10 +80,10 @@ def headlines():
     """Return the measured figures of each row of the README's table, from left to right."""
     per_class = cell("omniglot", "sparse-dkt")
     assays = {row: cell("fsmol_sparse", row, "64 support rows") for row in ASSAY_ROWS}
-    photographs = cell("miniimagenet", "sparse-dkt-shared").results
+    photographs = cell("miniimagenet", "sparse-dkt-adapted").results
     birds = cell("cub_boxes", "sparse-dkt-adapted", "50-shot")
     return [
-        [accuracy("omniglot", "sparse-dkt-shared"), vectors("omniglot", "sparse-dkt-shared")],
+        [accuracy("omniglot", "sparse-dkt-adapted"), vectors("omniglot", "sparse-dkt-adapted")],
         [
             per_class.published.accuracy,
             accuracy("omniglot", "sparse-dkt"),
@@ -94,8 +94,8 @@ def headlines():
             max(result.train_seconds + result.test_seconds for result in photographs) / 60,
             cell("miniimagenet", "sparse-dkt").published.accuracy,
             accuracy("miniimagenet", "dkt"),
-            accuracy("miniimagenet", "sparse-dkt-shared"),
-            vectors("miniimagenet", "sparse-dkt-shared"),
+            accuracy("miniimagenet", "sparse-dkt-adapted"),
+            vectors("miniimagenet", "sparse-dkt-adapted"),
         ],
         [
             max(result.train_seconds + result.test_seconds for result in birds.results) / 60,
@@ -172,19 +172,46 @@ def test_a_marked_table_is_what_its_command_prints(arguments, table, sdkt):
     assert any(is_part_of(rows_of(table), each) for each in tables), printed
 
 
-def test_the_ablations_on_miniimagenet_are_the_stored_ones():
-    bench = "miniimagenet_ablations"
-    (row,) = table_after("without the mirror image:", RESULTS)
-    methods = ("dkt", "feature-transfer", "sparse-dkt-shared")
-    assert_rounded(row, [accuracy(bench, f"{method} mirror=False") for method in methods])
-    before, after = (
-        [accuracy(bench, f"{stage} at {budget}") for budget in (2, 4, 7, 14)]
-        for stage in ("pre-trained", "meta-trained")
-    )
-    gains = [late - early for early, late in zip(before, after, strict=True)]
-    rows = table_after("before and after that stage", RESULTS)
-    for row, expected in zip(rows, (before, after, gains), strict=True):
-        assert_rounded(row, expected)
+def shown(sdkt, bench, *flags):
+    """Return the tables that `sdkt results show` prints, each as its rows by name."""
+    printed = sdkt("results", "show", STORE / f"{bench}.json", *flags, "--format", "markdown").out
+    return [{row[0]: row[2:] for row in rows_of(each)} for each in re.findall(TABLE, printed, re.M)]
+
+
+@pytest.mark.parametrize(
+    ("place", "bench"), [(1, "omniglot"), (3, "cub_boxes"), (5, "miniimagenet")]
+)
+def test_the_opening_table_has_the_stored_figures_and_the_papers(place, bench, sdkt):
+    printed = shown(sdkt, bench)[0]
+    published = load_bench(bench).protocols[0].published
+    for row in table_after("## The paper's tables", RESULTS):
+        method, ours, theirs = row[0], row[place], row[place + 1]
+        assert ours == printed.get(method, ["not measured"])[0]
+        expected = "-"
+        if paper := published.get(method):
+            expected = f"{paper.accuracy:.2f} ± {paper.deviation:.2f}"
+            expected += f" ({paper.vectors:.0f})" if paper.vectors else ""
+        assert theirs == expected
+
+
+def test_the_gains_of_meta_training_on_cub_are_the_stored_ones(sdkt):
+    for title, *gains in table_after("**Meta-training pays here", RESULTS):
+        method, strategy = title.split(", over ")
+        _, differences = shown(sdkt, "cub_boxes", "--reference", f"pre-trained + {strategy}")
+        assert gains == differences[method]
+
+
+def test_the_gaps_to_dkt_over_all_domains_are_the_stored_ones():
+    accuracies = {(c.method, c.column): 100 * c.result.accuracy for c in stored_cells("domains")}
+    gaps = {
+        column: value - accuracies["dkt", column]
+        for (method, column), value in accuracies.items()
+        if method == "sparse-dkt-adapted"
+    }
+    untuned = [gap for column, gap in gaps.items() if not column.startswith(("rsscn7", "sign"))]
+    claims = re.findall(r"Over (?:the 12|all 20) cells.*", RESULTS)
+    expected = [-fmean(untuned), -min(untuned), fmean(gaps.values()), -min(gaps.values())]
+    assert_rounded(claims, expected)
 
 
 def at(size, *sets):
@@ -216,14 +243,23 @@ def test_a_table_of_heads_is_the_stored_one(heading, study, rivals, problems):
         assert_rounded(row, [head(study, OURS, *own, figure="kept"), *accuracies])
 
 
-@pytest.mark.parametrize("method", ["protonet", "r2d2", "meta-baseline"])
-def test_a_baselines_values_for_photographs_are_the_best_of_its_stored_search(method):
+@pytest.mark.parametrize(
+    ("method", "preset", "search"),
+    [
+        *(
+            (name, "cpu", "miniimagenet_baselines")
+            for name in ("protonet", "r2d2", "meta-baseline")
+        ),
+        ("protonet", "few-shot", "miniimagenet_protonet"),
+    ],
+)
+def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(method, preset, search):
     totals = Counter()
-    for each in stored_cells("miniimagenet_baselines"):
+    for each in stored_cells(search):
         if each.result.method == method and each.result.strategy is None:
             totals[each.method] += each.result.accuracy
-    trainings = {t.entry.name: t.training for t in Plan(load_bench("miniimagenet_baselines")).tests}
-    default = configure(method=method, dataset="miniimagenet", preset="cpu")
+    trainings = {t.entry.name: t.training for t in Plan(load_bench(search)).tests}
+    default = configure(method=method, dataset="miniimagenet", preset=preset)
     assert trainings[max(totals, key=totals.get)] == default
 
 
@@ -239,7 +275,7 @@ def test_a_methods_loss_on_cub_is_the_best_of_its_stored_search(method):
     assert (best.settings, best.stages()) == (default.settings, default.stages())
 
 
-@pytest.mark.parametrize("bench", ["cub_losses"])
+@pytest.mark.parametrize("bench", ["miniimagenet_ablations", "cub_losses"])
 def test_a_shipped_bench_goes_on_from_its_stored_results(bench, tmp_path):
     outcome = run_bench(bench, tmp_path, dry_run=True, results=STORE / f"{bench}.json")
     spec = load_bench(bench)
