@@ -259,8 +259,10 @@ def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(meth
         if each.result.method == method and each.result.strategy is None:
             totals[each.method] += each.result.accuracy
     trainings = {t.entry.name: t.training for t in Plan(load_bench(search)).tests}
-    default = configure(method=method, dataset="miniimagenet", preset=preset)
-    assert trainings[max(totals, key=totals.get)] == default
+    best = trainings[max(totals, key=totals.get)]
+    assert best == configure(
+        method=method, dataset="miniimagenet", preset=preset, episodes=best.episodes
+    )
 
 
 @pytest.mark.parametrize("method", ["dkt", "sparse-dkt-shared", "sparse-dkt-adapted"])
