@@ -164,25 +164,27 @@ def test_every_headline_figure_is_a_stored_one():
     assert not re.findall(r"\d\.\d|\d%", prose), "a figure outside the table is tied to nothing"
 
 
+def shown(sdkt, file, *flags):
+    """Return the tables that `sdkt results show` prints of a stored file."""
+    printed = sdkt("results", "show", STORE / file, *flags, "--format", "markdown").out
+    return [rows_of(table) for table in re.findall(TABLE, printed, re.M)]
+
+
+def figures_by_method(table):
+    return {method: figures for method, _trained_on, *figures in table}
+
+
 @pytest.mark.parametrize(("arguments", "table"), MARKED, ids=[each[0] for each in MARKED])
 def test_a_marked_table_is_what_its_command_prints(arguments, table, sdkt):
-    file, *flags = shlex.split(arguments)
-    printed = sdkt("results", "show", STORE / file, *flags, "--format", "markdown").out
-    tables = map(rows_of, re.findall(TABLE, printed, re.M))
-    assert any(is_part_of(rows_of(table), each) for each in tables), printed
-
-
-def shown(sdkt, bench, *flags):
-    """Return the tables that `sdkt results show` prints, each as its rows by name."""
-    printed = sdkt("results", "show", STORE / f"{bench}.json", *flags, "--format", "markdown").out
-    return [{row[0]: row[2:] for row in rows_of(each)} for each in re.findall(TABLE, printed, re.M)]
+    tables = shown(sdkt, *shlex.split(arguments))
+    assert any(is_part_of(rows_of(table), each) for each in tables), tables
 
 
 @pytest.mark.parametrize(
     ("place", "bench"), [(1, "omniglot"), (3, "cub_boxes"), (5, "miniimagenet")]
 )
 def test_the_opening_table_has_the_stored_figures_and_the_papers(place, bench, sdkt):
-    printed = shown(sdkt, bench)[0]
+    printed = figures_by_method(shown(sdkt, f"{bench}.json")[0])
     published = load_bench(bench).protocols[0].published
     for row in table_after("## The paper's tables", RESULTS):
         method, ours, theirs = row[0], row[place], row[place + 1]
@@ -197,8 +199,8 @@ def test_the_opening_table_has_the_stored_figures_and_the_papers(place, bench, s
 def test_the_gains_of_meta_training_on_cub_are_the_stored_ones(sdkt):
     for title, *gains in table_after("**Meta-training pays here", RESULTS):
         method, strategy = title.split(", over ")
-        _, differences = shown(sdkt, "cub_boxes", "--reference", f"pre-trained + {strategy}")
-        assert gains == differences[method]
+        _, differences = shown(sdkt, "cub_boxes.json", "--reference", f"pre-trained + {strategy}")
+        assert gains == figures_by_method(differences)[method]
 
 
 def test_the_gaps_to_dkt_over_all_domains_are_the_stored_ones():
@@ -244,25 +246,22 @@ def test_a_table_of_heads_is_the_stored_one(heading, study, rivals, problems):
 
 
 @pytest.mark.parametrize(
-    ("method", "preset", "search"),
+    ("method", "keys", "search"),
     [
-        *(
-            (name, "cpu", "miniimagenet_baselines")
-            for name in ("protonet", "r2d2", "meta-baseline")
-        ),
-        ("protonet", "few-shot", "miniimagenet_protonet"),
+        ("protonet", {"preset": "cpu"}, "miniimagenet_baselines"),
+        ("r2d2", {"preset": "cpu"}, "miniimagenet_baselines"),
+        ("meta-baseline", {"preset": "cpu"}, "miniimagenet_baselines"),
+        ("protonet", {"preset": "few-shot", "episodes": 2000}, "miniimagenet_protonet"),
     ],
 )
-def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(method, preset, search):
+def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(method, keys, search):
     totals = Counter()
     for each in stored_cells(search):
         if each.result.method == method and each.result.strategy is None:
             totals[each.method] += each.result.accuracy
     trainings = {t.entry.name: t.training for t in Plan(load_bench(search)).tests}
-    best = trainings[max(totals, key=totals.get)]
-    assert best == configure(
-        method=method, dataset="miniimagenet", preset=preset, episodes=best.episodes
-    )
+    default = configure(method=method, dataset="miniimagenet", **keys)
+    assert trainings[max(totals, key=totals.get)] == default
 
 
 @pytest.mark.parametrize("method", ["dkt", "sparse-dkt-shared", "sparse-dkt-adapted"])

@@ -118,7 +118,7 @@ class BenchSpec:
                 for row in [r for r in rows if name in (r.method, r.name)] or [MethodEntry(name)]
             ]
         left_out = {row.method for row in self.methods} - {row.method for row in rows}
-        # A bench is measured in pieces under the flags of the whole.
+        # Keys of the methods that are left out go too, so that one command suits any `--method`.
         config, values = (
             {key: value for key, value in keys.items() if owner_of(key) not in left_out}
             for keys in (self.config, values)

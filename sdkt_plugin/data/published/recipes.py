@@ -79,9 +79,10 @@ _FEW_SHOTS = _EVERY_PRESET | {
     # Its inner steps make an episode cost six times as much, so this takes as long as the others.
     "maml.steps": 500,
     # The best of the bench `miniimagenet_protonet`. ProtoNet's authors also train on more ways.
-    **_of_methods(
-        {"protonet": {"logit_scale": 5.0, "train_ways": 20, "train_shots": 2, "train_queries": 2}}
-    ),
+    "protonet.logit_scale": 5.0,
+    "protonet.train_ways": 20,
+    "protonet.train_shots": 2,
+    "protonet.train_queries": 2,
 }
 
 
