@@ -48,7 +48,7 @@ from .api.sampler import Sampler as Sampler
 from .api.stage import Stage as Stage
 from .api.strategy import KernelStrategy as KernelStrategy
 from .api.strategy import Strategy as Strategy
-from .api.strategy import Support as Support
+from .api.support import Support as Support
 from .api.targets import CLASSES as CLASSES
 from .api.targets import VALUES as VALUES
 from .api.targets import Target as Target

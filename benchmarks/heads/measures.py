@@ -10,7 +10,7 @@ from torch import Tensor
 from heads.problems import Draw
 from sdkt_plugin import AdaptedRVM, KernelHead, Strategy, kernel_matrix
 from sdkt_plugin.api.shortlist import rank_in_class
-from sdkt_plugin.api.strategy import positions_of
+from sdkt_plugin.api.support import positions_of
 from sdkt_plugin.explain.evidence import measure_top_evidence
 from sdkt_plugin.explain.faithfulness import measure_faithfulness
 from sdkt_plugin.kernels import centred

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from sdkt_plugin.api.copies import count_copies
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.fitting.heads import fit_balanced
 from sdkt_plugin.kernels import kernel_design
 from sdkt_plugin.strategies.gp import ExactGP

@@ -5,7 +5,7 @@ from typing import Any
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.kernels import kernel_matrix
 from sdkt_plugin.strategies.adapted.regression import fit_view, standard_sample

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
 from sdkt_plugin.api.regression_head import RegressionHead
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.settings import AUTO, PositiveOrAuto
 from sdkt_plugin.strategies.regression import (
     NoiseRatioSettings,

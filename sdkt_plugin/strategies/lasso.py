@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from sdkt_plugin.api.strategy import Support, positions_of
+from sdkt_plugin.api.support import Support, positions_of
 from sdkt_plugin.strategies.subsets import SubsetStrategy
 
 _PATH_STEP = 0.75

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sdkt_plugin import rvm
 from sdkt_plugin.api.kernel_head import KernelHead, Uncertainty
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.rvm.design import column_means, take_rows
 from sdkt_plugin.rvm.weighted import fit_weighted
 

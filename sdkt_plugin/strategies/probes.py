@@ -17,7 +17,8 @@ from torch.nn.functional import one_hot
 
 from sdkt_plugin.api.episode import class_means, class_scores
 from sdkt_plugin.api.head import Head, Prediction
-from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.modes import evaluating
 from sdkt_plugin.base.settings import PositiveFloat, PositiveInt
 from sdkt_plugin.kernels import points_of, squared_distances, task_values

@@ -24,7 +24,8 @@ from sdkt_plugin.api.noise import (
 )
 from sdkt_plugin.api.regression_head import Familiarity, RegressionHead
 from sdkt_plugin.api.shortlist import shortlist
-from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.settings import AUTO, PositiveFloat
 from sdkt_plugin.rvm.design import take_rows, weighted_mean
 from sdkt_plugin.rvm.problem import NOISE_FLOOR

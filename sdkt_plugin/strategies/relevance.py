@@ -13,7 +13,7 @@ from sdkt_plugin import rvm
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.noise import standardise_targets
 from sdkt_plugin.api.regression_head import RegressionHead
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.settings import (
     AUTO,
     NonNegativeFloat,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.settings import PositiveInt, PositiveOrAuto
 from sdkt_plugin.rvm.design import take_rows, weighted_mean
 from sdkt_plugin.rvm.ridge import positive_definite_solve

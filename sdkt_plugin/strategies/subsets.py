@@ -13,7 +13,8 @@ from torch import Tensor
 from sdkt_plugin import rvm
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.regression_head import RegressionHead
-from sdkt_plugin.api.strategy import KernelStrategy, Support
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.base.settings import NonNegativeInt, PositiveFloat, PositiveInt
 from sdkt_plugin.rvm.design import pieces, weighted_mean
 from sdkt_plugin.rvm.weighted import fit_weighted

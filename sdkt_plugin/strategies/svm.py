@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support, positions_of
 from sdkt_plugin.base.settings import PositiveFloat
 from sdkt_plugin.rvm.ridge import positive_definite_solve
 

@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from sdkt_plugin import ExactGP
-from sdkt_plugin.api import strategy
+from sdkt_plugin import ExactGP, Support
 from sdkt_plugin.fitting.full_gp import fit_full_gp
 from sdkt_plugin.fitting.leave_one_out import leave_one_out
 from sdkt_plugin.kernels import RBF, Cosine, centred
@@ -27,7 +26,7 @@ def test_it_is_the_exact_gp_at_the_noise_of_least_held_out_error(kind, ways, wid
 
 
 def test_a_dot_product_kernel_needs_no_matrix_of_all_pairs(monkeypatch):
-    monkeypatch.delattr(strategy.Support, "matrix")
+    monkeypatch.delattr(Support, "matrix")
     features, labels = blobs(20_000, 3, 8)
     head = fit_full_gp(Cosine(8).eval(), features, labels)
     assert (head.predict(features[None, :200]).labels[0] == labels[:200]).double().mean() > 0.8

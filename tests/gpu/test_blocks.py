@@ -40,7 +40,7 @@ def test_blocks_of_factors_give_the_fit_of_the_cpu(gpu, monkeypatch):
 
 
 def test_a_shortlist_stays_on_the_device(gpu, monkeypatch):
-    monkeypatch.setattr("sdkt_plugin.api.strategy.MAX_DENSE_ITEMS", 10)
+    monkeypatch.setattr("sdkt_plugin.api.support.MAX_DENSE_ITEMS", 10)
     monkeypatch.setattr("sdkt_plugin.api.shortlist.MIN_SHORTLIST", 15)
     x, targets = episode()
     strategy, labels = SharedRVM(max_vectors=3, tol=1.0, backend="blocks"), targets.argmax(2)

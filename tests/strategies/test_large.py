@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from sdkt_plugin.api import shortlist as shortlists
-from sdkt_plugin.api import strategy
+from sdkt_plugin.api import support as support_module
 from sdkt_plugin.api.episode import code_targets
 from sdkt_plugin.estimators import RVMClassifier, RVMRegressor
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, RBF, kernel_matrix
@@ -32,7 +32,7 @@ def rings(items, tasks=1, seed=0):
     "chosen", [SharedRVM(max_vectors=20), RVM(max_vectors=20), RVM(price=5), RandomSubset()]
 )
 def test_a_head_from_the_shortlist_reads_the_items_that_it_names(chosen, monkeypatch):
-    monkeypatch.setattr(strategy, "MAX_DENSE_ITEMS", 100)
+    monkeypatch.setattr(support_module, "MAX_DENSE_ITEMS", 100)
     monkeypatch.setattr(design, "PIECE_ENTRIES", 5000)
     (x, labels), (queries, truth), kernel = rings(300, 2), rings(200, 2, seed=1), RBF(2)
     head = chosen.fit(kernel, x, labels)
@@ -73,7 +73,7 @@ def test_the_regressor_takes_more_items_than_a_kernel_matrix_may_hold():
 
 
 def test_the_classifier_does_too(monkeypatch):
-    monkeypatch.setattr(strategy, "MAX_DENSE_ITEMS", 100)
+    monkeypatch.setattr(support_module, "MAX_DENSE_ITEMS", 100)
     (x, labels), (queries, truth) = rings(300), rings(200, seed=1)
     fitted = RVMClassifier("matern", strategy="rvm-shared").fit(x[0].numpy(), labels[0].numpy())
     assert fitted.head_.backend == "blocks"
@@ -83,7 +83,7 @@ def test_the_classifier_does_too(monkeypatch):
 def test_many_separate_heads_keep_small_covariances_and_predict_the_same(monkeypatch):
     (x, labels), (queries, _) = rings(60, 2), rings(20, 2, seed=1)
     joint = RVM().fit(RBF(2), x, labels)
-    monkeypatch.setattr(strategy, "_MAX_JOINT_COVARIANCES", 0)
+    monkeypatch.setattr(support_module, "_MAX_JOINT_COVARIANCES", 0)
     separate = RVM().fit(RBF(2), x, labels)
     assert separate.uncertainty.form.shape[3] < joint.uncertainty.form.shape[3]
     assert_close(separate.predict(queries).variance, joint.predict(queries).variance)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sdkt_plugin import SdktError, registry
-from sdkt_plugin.api import strategy as strategy_module
+from sdkt_plugin.api import support as support_module
 from sdkt_plugin.kernels import RBF, Cosine
 
 WEIGHING = ["gp", "rvm", "rvm-shared", "sgpr"]
@@ -34,7 +34,7 @@ def test_weights_reach_a_kernel_matrix_that_is_never_formed(monkeypatch):
     features, labels, counts = _task()
     strategy = registry.strategies.load("rvm-shared")(price=0).weighted(counts)
     formed = strategy.fit(RBF(6), features[None], labels[None]).predict(features[None])
-    monkeypatch.setattr(strategy_module, "MAX_DENSE_ITEMS", 10)
+    monkeypatch.setattr(support_module, "MAX_DENSE_ITEMS", 10)
     unformed = strategy.fit(RBF(6), features[None], labels[None]).predict(features[None])
     torch.testing.assert_close(unformed.scores, formed.scores, atol=0.02, rtol=0)
 

@@ -1,61 +1,38 @@
-"""Giving cells their types: numbers, booleans, dates and text, however people write them."""
+"""Giving each column of a table one type, and settling what its cells leave ambiguous."""
 
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
-import dateutil.parser
-
-from sdkt_plugin.api.example import Cell, composed
+from sdkt_plugin.api.example import Cell
 from sdkt_plugin.base.errors import SdktError
+from sdkt_plugin.data.sources.one_cell import (
+    BOOLEANS,
+    CODE,
+    GAP,
+    NUMBER_WITH_MARK,
+    TO_PYTHON,
+    YEAR_LAST,
+    are_numbered_names,
+    as_boolean,
+    as_category,
+    as_date,
+    digits_and_unit,
+    looks_like_a_date,
+    plain_text,
+)
 from sdkt_plugin.data.sources.options import ColumnType, TableOptions
 from sdkt_plugin.data.sources.spelling import warn_of_typing_slips
 from sdkt_plugin.data.sources.table import Table
 
-# Among numbers, booleans or dates these can only be gaps. Among names, "none" may well be one.
-_GAP = re.compile(r"n/?a|nan|nat|none|null|[-?.]|#[a-z/0]+[!?]?", re.I)
 # So few words in a column of another type are taken for slips, and are refused.
 _MOST_SLIPS = 2
-_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
-_BITS = {"1": True, "1.0": True, "0": False, "0.0": False}
-
-_CURRENCY = "[$€£¥₹]"
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_DRESSED_NUMBER = re.compile(
-    rf"(?P<sign>[-+(])?(?P<currency>{_CURRENCY})? ?(?P<late_sign>-)?"
-    r"(?P<digits>[.,]?\d[\d.,' ]*?([eE][-+]?\d+)?)(?P<last_sign>[-)])?"
-    rf" ?(?P<unit>{_CURRENCY}|%|°[CF]?|(?<= )[^\W\d_]{{1,4}}|(?!st|nd|rd|th)[a-z]{{2,3}})?"
-)
-_TYPOGRAPHIC = str.maketrans("\u2019\u2212", "'-")
-_WIDE_OR_NARROW = re.compile("[\u00a0\u202f\u2009\uff01-\uff5e]")
-_EXPONENT = r"([eE][-+]?\d+)?"
-_NUMBER_WITH_MARK = {
-    ".": re.compile(rf"[-+]?(\d*|[1-9]\d{{,2}}(,\d\d)*([,' ]\d{{3}})+)(\.\d*)?{_EXPONENT}"),
-    ",": re.compile(rf"[-+]?(\d*|[1-9]\d{{,2}}([.' ]\d{{3}})+)(,\d*)?{_EXPONENT}"),
-}
-_TO_PYTHON = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
-_CODE = re.compile(r"0\d+")
-_NUMBERED_NAME = re.compile(r"\d+[-.): ]* (?P<name>\D*[^\W\d].*)", re.S)
-
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"([T ,]+\d\d?:\d\d[\d:.]* ?([ap]m)? ?(Z|UTC|[-+]\d\d:?(\d\d)?)?)?"
-_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
-_WITH_MONTH_NAME = rf"\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
-_CLEAR_DATE = re.compile(rf"({_YEAR_FIRST}|{_WITH_MONTH_NAME}){_TIME}", re.I)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[-+:.\dZ]+)?")
-# A spreadsheet's count of days, from 1954 to 2064. It is a date only in a column of dates.
-_SERIAL_DATE = re.compile(r"[2-5]\d{4}(\.\d+)?")
-_DAY_ZERO_OF_SPREADSHEETS = datetime(1899, 12, 30)
-_YEAR_LAST = re.compile(
-    rf"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(\d{{4}}|(?<!\.)\d\d){_TIME}", re.I
-)
 
 
 class TypedRow(dict[str, Cell]):
@@ -91,21 +68,6 @@ class Notation:
 
 
 NO_NOTATION = Notation()
-
-
-def looks_like_a_number(text: str) -> bool:
-    """Say whether a text is a number under either decimal mark, with or without a unit."""
-    return _digits_and_unit(text) is not None
-
-
-def is_a_gap(text: str) -> bool:
-    """Say whether a text is blank, or marks a missing cell among numbers."""
-    return not text or bool(_GAP.fullmatch(text))
-
-
-def plain_text(text: str) -> str:
-    """Join accents to their letters, and make no-break spaces ordinary ones."""
-    return text if text.isascii() else composed(text).replace("\u00a0", " ")
 
 
 def typed_columns(
@@ -167,11 +129,11 @@ class _Column:
         if self._heading in self.table.category_headings:
             return "text"
         texts = [cell for cell in self._filled if isinstance(cell, str)]
-        if any(map(_CODE.fullmatch, texts)):  # Such as the postcode 01234.
+        if any(map(CODE.fullmatch, texts)):  # Such as the postcode 01234.
             return "text"
         kinds = {cell: self._kind_of(cell) for cell in self._filled}
         cells = [kinds[cell] for cell in self._cells if cell in kinds]
-        if len(cells) >= 2 * len(kinds) and _are_numbered_names(kinds):
+        if len(cells) >= 2 * len(kinds) and are_numbered_names(kinds):
             return "text"
         candidates: tuple[ColumnType, ...] = ("number", "boolean", "date")
         of_most_cells = (kind for kind in candidates if 2 * cells.count(kind) > len(cells))
@@ -187,8 +149,8 @@ class _Column:
     def decimal_marks(self) -> list[str]:
         """The decimal marks under which all its numbers can be read."""
         digits = [digits for digits, _ in self._numbers.values()]
-        marks = [self.options.decimal] if self.options.decimal else list(_NUMBER_WITH_MARK)
-        return [mark for mark in marks if all(map(_NUMBER_WITH_MARK[mark].fullmatch, digits))]
+        marks = [self.options.decimal] if self.options.decimal else list(NUMBER_WITH_MARK)
+        return [mark for mark in marks if all(map(NUMBER_WITH_MARK[mark].fullmatch, digits))]
 
     @cached_property
     def shown_day_first(self) -> bool | None:
@@ -215,9 +177,9 @@ class _Column:
         elif self.kind == "number":
             values = self._as_numbers(notation.decimal or ".")
         elif self.kind == "boolean":
-            values = self._each(_as_boolean)
+            values = self._each(as_boolean)
         else:
-            values = self._each(lambda cell: _as_date(cell, bool(notation.day_first)))
+            values = self._each(lambda cell: as_date(cell, bool(notation.day_first)))
         return list(map(values.get, self._cells))
 
     @property
@@ -237,27 +199,27 @@ class _Column:
     @cached_property
     def _filled(self) -> list[Any]:
         """The same, without what is a gap in any column but one of text."""
-        return [cell for cell in self._present if not (type(cell) is str and _GAP.fullmatch(cell))]
+        return [cell for cell in self._present if not (type(cell) is str and GAP.fullmatch(cell))]
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[str, str]]:
         """The digits and the unit of each text that is a number."""
         texts = (cell for cell in self._filled if isinstance(cell, str))
-        return {text: parts for text in texts if (parts := _digits_and_unit(text))}
+        return {text: parts for text in texts if (parts := digits_and_unit(text))}
 
     @cached_property
     def _dates_with_year_last(self) -> list[re.Match[str]]:
-        return [found for cell in self._filled if (found := _YEAR_LAST.fullmatch(str(cell)))]
+        return [found for cell in self._filled if (found := YEAR_LAST.fullmatch(str(cell)))]
 
     def _kind_of(self, cell: Any) -> ColumnType:
-        if isinstance(cell, bool) or str(cell).lower() in _BOOLEANS:
+        if isinstance(cell, bool) or str(cell).lower() in BOOLEANS:
             return "boolean"
         if cell in self._numbers or isinstance(cell, Real | Decimal):
             return "number"
-        return "date" if isinstance(cell, date) or _looks_like_a_date(str(cell)) else "text"
+        return "date" if isinstance(cell, date) or looks_like_a_date(str(cell)) else "text"
 
     def _as_texts(self) -> dict[Any, str]:
-        texts = {cell: plain_text(_as_category(cell)) for cell in self._present}
+        texts = {cell: plain_text(as_category(cell)) for cell in self._present}
         source = f"the column {self._heading!r} of {self.table.name}"
         warn_of_typing_slips(source, set(texts.values()), "categories")
         return texts
@@ -269,7 +231,7 @@ class _Column:
             raise self._refusal(
                 second, f"beside {first!r}; write all in one unit{self._or_as_text}"
             )
-        to_python = _TO_PYTHON[decimal_mark]
+        to_python = TO_PYTHON[decimal_mark]
 
         def as_number(cell: Any) -> float | None:
             if cell in self._numbers:
@@ -285,7 +247,7 @@ class _Column:
             return marks[0]
         if not marks:
             mark = self.options.decimal or self._commoner_mark()
-            pattern = _NUMBER_WITH_MARK[mark]
+            pattern = NUMBER_WITH_MARK[mark]
             odd = next(text for text, own in self._numbers.items() if not pattern.fullmatch(own[0]))
             raise self._refusal(odd, f"which is no number with the decimal mark {mark!r}; mend it")
 
@@ -323,10 +285,10 @@ class _Column:
 
     def _commoner_mark(self) -> str:
         def readable(mark: str) -> int:
-            pattern = _NUMBER_WITH_MARK[mark]
+            pattern = NUMBER_WITH_MARK[mark]
             return sum(bool(pattern.fullmatch(digits)) for digits, _ in self._numbers.values())
 
-        return max(_NUMBER_WITH_MARK, key=readable)
+        return max(NUMBER_WITH_MARK, key=readable)
 
     def _day_first(self, usual: bool | None) -> bool | None:
         """Find whether dates such as 01/02/2024 start with the day, or None if it has none.
@@ -374,72 +336,7 @@ class _Column:
         )
 
 
-def _digits_and_unit(text: str) -> tuple[str, str] | None:
-    """Split a number such as `($1,200.50)` into `-1,200.50` and `$`. Other text gives None."""
-    if not text.isascii():  # It may have narrow spaces, or the full-width forms of East Asia.
-        text = _WIDE_OR_NARROW.sub(_in_usual_width, text).translate(_TYPOGRAPHIC)
-    if _PLAIN_NUMBER.fullmatch(text):
-        return text, ""
-    found = _DRESSED_NUMBER.fullmatch(text)
-    if not found or (found["sign"] == "(") != (found["last_sign"] == ")"):
-        return None
-    digits = found["digits"]
-    if not any(pattern.fullmatch(digits) for pattern in _NUMBER_WITH_MARK.values()):
-        return None
-    is_negative = found["sign"] == "-" or found["late_sign"] or found["last_sign"]
-    return f"-{digits}" if is_negative else digits, found["currency"] or found["unit"] or ""
-
-
-def _are_numbered_names(cells: Collection[Any]) -> bool:
-    """Say whether some different cells are answers such as `1. Yes` and `2. No`.
-
-    A short name looks like a unit, but a unit would follow several numbers.
-    """
-    matches = [_NUMBERED_NAME.fullmatch(str(cell)) for cell in cells]
-    names = {found["name"] for found in matches if found and not _looks_like_a_date(found[0])}
-    return len(names) == len(cells) > 1
-
-
-def _in_usual_width(found: re.Match[str]) -> str:
-    return unicodedata.normalize("NFKC", found[0])
-
-
 def _the_only(values: Iterable[Any]) -> Any:
     """Return the value other than None that occurs among some, or None if not just one does."""
     different = set(values) - {None}
     return different.pop() if len(different) == 1 else None
-
-
-def _as_category(cell: Any) -> str:
-    """Write a cell as CSV would hold it. A frame with gaps holds the category 3 as 3.0."""
-    return str(int(cell) if type(cell) is float and cell.is_integer() else cell)
-
-
-def _as_boolean(cell: Any) -> bool | None:
-    text = str(cell).lower()
-    return _BOOLEANS.get(text, _BITS.get(text))
-
-
-def _looks_like_a_date(text: str) -> bool:
-    return bool(_CLEAR_DATE.fullmatch(text) or _YEAR_LAST.fullmatch(text))
-
-
-def _as_date(cell: Any, day_first: bool) -> datetime | None:
-    """Convert a date, or give None. A time with an offset is moved to UTC, and loses the offset."""
-    text = str(cell)
-    if _SERIAL_DATE.fullmatch(text):
-        return _DAY_ZERO_OF_SPREADSHEETS + timedelta(seconds=round(float(text) * 86_400))
-    if not _looks_like_a_date(text):
-        return None
-    year_last = _YEAR_LAST.fullmatch(text)
-    # dateutil would swap the day and the month of a date that does not suit the order.
-    if year_last and int(year_last["second" if day_first else "first"]) > 12:
-        return None
-    try:
-        if _ISO_DATE.fullmatch(text):  # This parser is a hundred times as fast.
-            moment = datetime.fromisoformat(text)
-        else:
-            moment = dateutil.parser.parse(text, dayfirst=day_first and year_last is not None)
-    except (ValueError, OverflowError):
-        return None
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from sdkt_plugin.base.errors import SdktError, some
-from sdkt_plugin.data.sources.cells import is_a_gap, looks_like_a_number
 from sdkt_plugin.data.sources.grid import TOP_ROWS, Grid, Row
 from sdkt_plugin.data.sources.guessed_columns import LABEL_HEADINGS, PATH_HEADINGS
 from sdkt_plugin.data.sources.locating import Locator
+from sdkt_plugin.data.sources.one_cell import is_a_gap, looks_like_a_number
 from sdkt_plugin.data.sources.options import Column, TableOptions
 from sdkt_plugin.data.sources.table import Table, as_text, heading_key
 

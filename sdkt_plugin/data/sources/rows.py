@@ -14,13 +14,13 @@ from sdkt_plugin.data.sources.cells import (
     NO_NOTATION,
     Notation,
     TypedRow,
-    plain_text,
     typed_columns,
 )
 from sdkt_plugin.data.sources.guessed_columns import splits_of_column
 from sdkt_plugin.data.sources.labels import clean_names, read_labels
 from sdkt_plugin.data.sources.locating import Locator
 from sdkt_plugin.data.sources.masks import masks_among
+from sdkt_plugin.data.sources.one_cell import plain_text
 from sdkt_plugin.data.sources.options import MISSING_MARKS, ColumnType, TableOptions
 from sdkt_plugin.data.sources.picking import Columns
 from sdkt_plugin.data.sources.spelling import warn_of_typing_slips

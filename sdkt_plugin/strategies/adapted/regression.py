@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead
 from sdkt_plugin.api.noise import fit_noise, kernel_variance, once_each, standardise_targets
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.kernels import kernel_diagonal, kernel_matrix, task_values
 from sdkt_plugin.strategies.adapted.pilot import rbf
 from sdkt_plugin.strategies.adapted.view import View, best_view, choose_view, simple_views

@@ -12,7 +12,8 @@ from torch import Tensor
 from sdkt_plugin import rvm
 from sdkt_plugin.api.episode import code_targets
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import KernelStrategy, Support, positions_of
+from sdkt_plugin.api.strategy import KernelStrategy
+from sdkt_plugin.api.support import Support, positions_of
 from sdkt_plugin.base.settings import NonNegativeFloat, PositiveFloat, PositiveOrAuto
 from sdkt_plugin.kernels import Linear
 from sdkt_plugin.strategies.adapted.pilot import rbf

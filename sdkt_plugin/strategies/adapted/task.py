@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sdkt_plugin.api.copies import contested, pooled_weights
 from sdkt_plugin.api.shortlist import shortlist
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.strategies.adapted.examples import Examples, totals
 from sdkt_plugin.strategies.adapted.pilot import Pilot, rbf

@@ -10,7 +10,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from sdkt_plugin.api.shortlist import shortlist
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.kernels import compared_points, squared_distances
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.strategies.adapted.pilot import Pilot, rbf

@@ -7,7 +7,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from sdkt_plugin.api.kernel_head import KernelHead
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.kernels import squared_distances
 from sdkt_plugin.strategies.adapted.examples import FEW_A_CLASS
 from sdkt_plugin.strategies.adapted.regression import standard_sample

@@ -7,7 +7,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from sdkt_plugin.api.shortlist import shortlist
-from sdkt_plugin.api.strategy import Support
+from sdkt_plugin.api.support import Support
 from sdkt_plugin.strategies.adapted.table.relevance import SAMPLE_SIZE, fit_relevance
 from sdkt_plugin.strategies.adapted.view import View
 
