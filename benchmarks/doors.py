@@ -31,11 +31,12 @@ from doors_calls import CALLS
 from doors_commands import COMMANDS
 from doors_inputs import SCALES, Workspace
 from doors_measures import Cell, Door
+from doors_runs import RUNS
 
 from sdkt_plugin.base.storage import write_text
 
 STORE = Path(__file__).parent / "results" / "doors" / "cells.json"
-DOORS: list[Door] = [*COMMANDS, *CALLS, *BRIDGES]
+DOORS: list[Door] = [*COMMANDS, *CALLS, *RUNS, *BRIDGES]
 
 
 def stored_cells() -> list[dict]:

@@ -10,7 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -239,6 +239,25 @@ def classifier_answers(method: str, workspace: Workspace) -> Contest:
     )
 
 
+def classifier_storing(workspace: Workspace) -> Contest:
+    import joblib
+
+    x, y = (each.numpy() for each in labelled_rows(20, workspace.scaled(1000)))
+    fitted = sdkt_plugin.estimators.RVMClassifier().fit(x, y)
+
+    def round_trip(save: Callable[[Any, Path], object], load: Callable[[Path], object]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            save(fitted, Path(folder, "stored"))
+            load(Path(folder, "stored"))
+
+    return Contest(
+        amount=f"{len(y):,} rows",
+        ours=timed(partial(round_trip, type(fitted).save, type(fitted).load)),
+        floor="joblib's pickle",
+        theirs=timed(partial(round_trip, joblib.dump, joblib.load)),
+    )
+
+
 def regressor_fit(workspace: Workspace) -> Contest:
     from sklearn.datasets import make_friedman1
     from sklearn.kernel_ridge import KernelRidge
@@ -269,21 +288,18 @@ def regressor_answers(workspace: Workspace) -> Contest:
 
 
 def comparison_gp(workspace: Workspace) -> Contest:
-    """Time the full GP that `fit` cross-validates, beside the default head on the same folds."""
-    from sdkt_plugin.fitting.folds import make_folds, out_of_fold
-    from sdkt_plugin.fitting.full_gp import fit_full_gp
-    from sdkt_plugin.fitting.heads import DEFAULT_STRATEGY, fit_balanced, strategy_for
+    """Time the full GP that `fit` cross-validates, as a share of a fit with cached features."""
+    from sdkt_plugin.model import learning
 
-    features, labels = labelled_rows(10, workspace.scaled(400))
-    folds = make_folds(features, labels)
-    kernel = sdkt_plugin.kernels.Cosine(WIDTH)
-    fit_gp = partial(fit_full_gp, kernel)
-    fit_head = partial(fit_balanced, strategy_for(DEFAULT_STRATEGY, 10, {}), kernel)
+    larger = replace(workspace, scale=workspace.scale * 400 / EXAMPLES)
+    fit = partial(sdkt_plugin.model.fit, larger.labelled, larger.encoder, device="cpu")
+    with patch.object(learning, "_scores_of_full_gp", wraps=learning._scores_of_full_gp) as gp:
+        count = len(fit().examples)
     return Contest(
-        amount=f"{len(labels):,} items",
-        ours=timed(lambda: out_of_fold(fit_gp, features, labels, folds)),
-        floor="the default head's folds",
-        theirs=timed(lambda: out_of_fold(fit_head, features, labels, folds)),
+        amount=f"{count:,} images",
+        ours=timed(partial(learning._scores_of_full_gp, *gp.call_args.args)),
+        floor="all of `model.fit`, cached",
+        theirs=timed(fit),
     )
 
 
@@ -365,9 +381,10 @@ CALLS = [
     Call(
         "`RVMClassifier.explain`, 150 classes", partial(classifier_answers, "explain"), grows=False
     ),
+    Call("`RVMClassifier.save` and `load`", classifier_storing),
     Call("`RVMRegressor.fit`", regressor_fit),
     Call("`RVMRegressor.predict`", regressor_answers),
-    Call("the comparison GP of `fit`", comparison_gp),
+    Call("the comparison GP of `fit`", comparison_gp, "image"),
     *(
         Call(f"`Strategy.fit` and `predict`, `{name}`", partial(many_tasks, name))
         for name in ("rvm-shared", "rvm-adapted")

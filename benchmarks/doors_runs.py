@@ -1,0 +1,78 @@
+"""The Python entry points that train and test on episodes. All work on the embedded digits."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from doors_calls import Call, Contest, Timed, timed
+from doors_inputs import STEPS, Workspace
+
+import sdkt_plugin
+
+
+def _in_an_empty_folder(work: Callable[[Path], object]) -> Timed:
+    """Time work that would otherwise find its own earlier results, and do nothing."""
+
+    def afresh() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            work(Path(folder))
+
+    return timed(afresh)
+
+
+def _run(workspace: Workspace, method: str, out: Path, seed: int = 0) -> object:
+    """Do one of the runs of the workspace's bench."""
+    steps = workspace.scaled(STEPS)
+    sizes = {"steps": steps, "episodes": steps, "val_episodes": workspace.scaled(10), "shots": 5}
+    config = sdkt_plugin.configure(sizes, dataset="digits", method=method, seed=seed, device="cpu")
+    return sdkt_plugin.run(config, out)
+
+
+def running(method: str, workspace: Workspace) -> Contest:
+    return Contest(
+        amount=f"{workspace.scaled(STEPS):,} steps and episodes",
+        ours=_in_an_empty_folder(partial(_run, workspace, method)),
+        floor="`dkt`",
+        theirs=_in_an_empty_folder(partial(_run, workspace, "dkt")),
+    )
+
+
+def evaluating(strategy: str, workspace: Workspace) -> Contest:
+    trained = next(workspace.bench_runs.glob("digits-sparse-dkt-shared-*"))
+    episodes = workspace.scaled(STEPS)
+
+    def test(strategy: str, folder: Path) -> object:
+        changes = {"strategy": strategy, "shots": 50, "episodes": episodes, "device": "cpu"}
+        return sdkt_plugin.evaluate(shutil.copytree(trained, folder / trained.name), changes)
+
+    return Contest(
+        amount=f"{episodes:,} episodes of 50 shots",
+        ours=_in_an_empty_folder(partial(test, strategy)),
+        floor="`gp`",
+        theirs=_in_an_empty_folder(partial(test, "gp")),
+    )
+
+
+def benching(workspace: Workspace) -> Contest:
+    def each_alone(out: Path) -> None:
+        for method in ("sparse-dkt-shared", "protonet"):
+            for seed in (0, 1):
+                _run(workspace, method, out, seed)
+
+    return Contest(
+        amount=f"{workspace.scaled(STEPS):,} episodes in each of 4 runs",
+        ours=_in_an_empty_folder(partial(sdkt_plugin.run_bench, workspace.bench)),
+        floor="`run` four times",
+        theirs=_in_an_empty_folder(each_alone),
+    )
+
+
+_HEADS = ("shared", "adapted")
+
+RUNS = [
+    *(Call(f"`run`, `sparse-dkt-{h}`", partial(running, f"sparse-dkt-{h}")) for h in _HEADS),
+    *(Call(f"`evaluate`, `rvm-{h}`", partial(evaluating, f"rvm-{h}")) for h in _HEADS),
+    Call("`run_bench`", benching),
+]
