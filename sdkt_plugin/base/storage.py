@@ -175,18 +175,20 @@ class Format:
             mapped: leave the tensors in the file, and copy nothing. That suits only files that
                 nobody writes into, such as those of the cache.
         """
+        import torch
         from safetensors import SafetensorError, safe_open
 
         with (
             self._reading(path, ValueError, SafetensorError),
-            safe_open(path, framework="pt") as stored,
+            safe_open(path, framework="pt", backend="mmap" if mapped else "pread") as stored,
         ):
             metadata = stored.metadata() or {}
             header = metadata.get("sdkt", "{}")
             content = self._unstamp(path, json.loads(header))
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-            if not mapped:
-                tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+            names = stored.keys()
+            # A copy is aligned as torch's own tensors are, so its products round as theirs do.
+            found = map(stored.get_tensor, names)
+            tensors = dict(zip(names, found if mapped else map(torch.clone, found), strict=True))
             if metadata.get("sha256") != fingerprint([header, tensor_fingerprint(tensors)]):
                 raise ValueError("its checksum does not match")
         return tensors, content
