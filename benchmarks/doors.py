@@ -8,7 +8,7 @@
 A door is measured at a usual size and at ten times it, on one thread and in a new process. It takes
 turns with its floor or peer, and the fastest of each counts. A command's time includes its start,
 and its floor is `python -c "import torch"`. A call's time includes no import, and its memory is
-what the first one adds to its process. It needs Linux.
+what it adds to its process. It needs Linux.
 
 Examples are generated, and each cell is stored as soon as it is measured. With --data or another
 encoder, cells are only printed. --data names a folder with any of `image/` (a subfolder for each
@@ -27,16 +27,17 @@ from itertools import product
 from pathlib import Path
 
 from doors_bridges import BRIDGES
-from doors_calls import CALLS
 from doors_commands import COMMANDS
+from doors_features import FEATURES
 from doors_inputs import SCALES, Workspace
 from doors_measures import Cell, Door
+from doors_models import MODELS
 from doors_runs import RUNS
 
 from sdkt_plugin.base.storage import write_text
 
 STORE = Path(__file__).parent / "results" / "doors" / "cells.json"
-DOORS: list[Door] = [*COMMANDS, *CALLS, *RUNS, *BRIDGES]
+DOORS: list[Door] = [*COMMANDS, *MODELS, *FEATURES, *RUNS, *BRIDGES]
 
 
 def stored_cells() -> list[dict]:
@@ -46,22 +47,31 @@ def stored_cells() -> list[dict]:
 def store(door: Door, size: str, cell: Cell) -> None:
     """Add a cell to the store, in place of any earlier one of that door and size."""
     others = [each for each in stored_cells() if (each["door"], each["size"]) != (door.name, size)]
-    measured = {k: round(v, 4) if isinstance(v, float) else v for k, v in asdict(cell).items()}
+    measured = {k: float(f"{v:.4g}") if type(v) is float else v for k, v in asdict(cell).items()}
     cells = [*others, {"door": door.name, "size": size, **measured}]
     write_text(STORE, json.dumps(cells, indent=1) + "\n")
 
 
+def figures(cell: dict | None) -> list[str]:
+    """Return a stored cell's size, CPU time, that time over its floor's, and memory."""
+    if cell is None:
+        return [""] * 4
+    times = (cell["seconds"], cell["seconds"] / cell["floor_seconds"])
+    rounded = [f"{float(f'{each:.3g}'):g}" for each in times]
+    return [cell["amount"], *rounded, f"{cell['megabytes']:,.0f}"]
+
+
 def table() -> str:
-    """Return the stored cells as the Markdown table of docs/speed.md."""
+    """Return the stored cells as a Markdown table, with both sizes of a door in one row."""
     cells = {(each["door"], each["size"]): each for each in stored_cells()}
-    lines = ["| door | size | against | CPU time, as a multiple | MB |", "|---|---|---|--:|--:|"]
+    lines = [
+        "| door | against | size | s | times | MB | ten times that | s | times | MB |",
+        "|---|---|---|--:|--:|--:|---|--:|--:|--:|",
+    ]
     for door in DOORS:
-        for cell in filter(None, (cells.get((door.name, size)) for size in SCALES)):
-            ratio = cell["seconds"] / cell["floor_seconds"]
-            megabytes = f"{cell['megabytes']:,.0f}"
-            if cell["floor_megabytes"]:
-                megabytes += f" against {cell['floor_megabytes']:,.0f}"
-            row = [door.name, cell["amount"], cell["floor"], f"{ratio:.2f}", megabytes]
+        if usual := cells.get((door.name, "usual")):
+            tenfold = cells.get((door.name, "tenfold"))
+            row = [door.name, usual["floor"], *figures(usual), *figures(tenfold)]
             lines.append(f"| {' | '.join(row)} |")
     return "\n".join(lines)
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from doors_calls import Call, Contest, amount_of, items_of, labelled_rows, timed
+from doors_calls import Call, Contest, timed
+from doors_features import labelled_rows
 from doors_inputs import NOUNS, Workspace
+from doors_models import amount_of, items_of
 
 import sdkt_plugin
 

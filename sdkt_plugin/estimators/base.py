@@ -188,7 +188,9 @@ class SparseEstimator(BaseEstimator):
     def _explain(self, X: ArrayLike) -> tuple[Floats, Floats]:
         queries = self._queries(X)
         explanation = self.head_.explain(queries)
-        contributions = explanation.contributions[0][:, self._real]
+        contributions = explanation.contributions[0]
+        if not self._real.all():  # Picking copies them, and they may take gigabytes.
+            contributions = contributions[:, self._real]
         return contributions.numpy(), explanation.intercept[0, 0].numpy()
 
 
