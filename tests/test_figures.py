@@ -30,6 +30,7 @@ MARKED = re.findall(rf"^<!-- sdkt results show (.*) -->\n+({TABLE})", README + M
 UNTUNED_TABLES = ["wine", "diabetes", "letters", "pupils", "circles", "blobs", "swiss roll"]
 UNTUNED_TABLES += ["twonorm", "ringnorm", "waveform"]
 OURS = "rvm-adapted"
+BIRDS = {"dataset": "cub", "boxes": True, "preset": "cpu"}
 ASSAY_ROWS = ["DKT", "Sparse DKT", "Tanimoto GP"]
 
 
@@ -252,6 +253,8 @@ def test_a_table_of_heads_is_the_stored_one(heading, study, rivals, problems):
         ("r2d2", {"preset": "cpu"}, "miniimagenet_baselines"),
         ("meta-baseline", {"preset": "cpu"}, "miniimagenet_baselines"),
         ("protonet", {"preset": "few-shot", "episodes": 2000}, "miniimagenet_protonet"),
+        ("protonet", BIRDS, "cub_baselines"),
+        ("maml", BIRDS | {"ways": 5}, "cub_baselines"),
     ],
 )
 def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(method, keys, search):
@@ -260,7 +263,7 @@ def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(meth
         if each.result.method == method and each.result.strategy is None:
             totals[each.method] += each.result.accuracy
     trainings = {t.entry.name: t.training for t in Plan(load_bench(search)).tests}
-    default = configure(method=method, dataset="miniimagenet", **keys)
+    default = configure({"dataset": "miniimagenet"} | keys, method=method)
     assert trainings[max(totals, key=totals.get)] == default
 
 
@@ -271,7 +274,7 @@ def test_a_methods_loss_on_cub_is_the_best_of_its_stored_search(method):
         if each.result.method == method:
             totals[each.method] += each.result.accuracy
     trainings = {t.entry.name: t.training for t in Plan(load_bench("cub_losses")).tests}
-    default = configure(method=method, dataset="cub", boxes=True, preset="cpu")
+    default = configure(BIRDS, method=method)
     best = trainings[max(totals, key=totals.get)]
     assert (best.settings, best.stages()) == (default.settings, default.stages())
 

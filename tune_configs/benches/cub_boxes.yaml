@@ -4,7 +4,7 @@
 methods:
   - {method: sparse-dkt-adapted, max_vectors: 10, label: sparse-dkt-adapted}
   - feature-transfer
-  - maml
+  - {method: maml, episodes: 100, label: maml}  # It fine-tunes the network in every episode.
   - dkt
   - metaoptnet
   - sparse-dkt

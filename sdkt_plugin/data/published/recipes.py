@@ -115,5 +115,6 @@ def fine_grained_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     presets = photograph_presets(side)
     pretrain, meta_train = presets["few-shot"]["train_stages"]
     stages = [replace(pretrain, steps=2100), meta_train]
-    both = {**presets["few-shot"], "train_stages": stages}
+    # MAML's step size is the best of the bench `cub_baselines`.
+    both = {**presets["few-shot"], "train_stages": stages, "maml.inner_lr": 0.3}
     return {"cpu": both, "few-shot": both, "gpu": presets["gpu"]}
