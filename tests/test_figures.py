@@ -211,8 +211,8 @@ def test_the_gaps_to_dkt_over_all_domains_are_the_stored_ones():
         for (method, column), value in accuracies.items()
         if method == "sparse-dkt-adapted"
     }
-    untuned = [gap for column, gap in gaps.items() if not column.startswith(("rsscn7", "sign"))]
-    claims = re.findall(r"Over (?:the 12|all 20) cells.*", RESULTS)
+    untuned = [gap for column, gap in gaps.items() if column.startswith(("mini", "trashnet"))]
+    claims = re.findall(r"Over (?:the 8|all 20) cells.*", RESULTS)
     expected = [-fmean(untuned), -min(untuned), fmean(gaps.values()), -min(gaps.values())]
     assert_rounded(claims, expected)
 

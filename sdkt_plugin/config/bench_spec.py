@@ -42,6 +42,8 @@ class Published:
     vectors: int | None = None
     delta_auprc: Annotated[float, Field(ge=-1, le=1)] | None = None
     r2: Annotated[float, Field(le=1)] | None = None
+    note: str | None = None
+    """How its conditions differ from the column's, in a few words that are printed beside it."""
 
     def __post_init__(self) -> None:
         if self.accuracy is None and self.delta_auprc is None and self.r2 is None:

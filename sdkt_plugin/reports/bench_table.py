@@ -121,7 +121,8 @@ def _published_score(cell: BenchCell) -> str:
     if value is None or cell.published is None:
         return MISSING
     figures = [value, cell.published.deviation] if cell.published.deviation else [value]
-    return " ± ".join(number(figure, score.decimals) for figure in figures)
+    text = " ± ".join(number(figure, score.decimals) for figure in figures)
+    return f"{text} ({cell.published.note})" if cell.published.note else text
 
 
 def _published_vectors(cell: BenchCell) -> str:

@@ -92,6 +92,12 @@ def test_format_1_opens_without_its_plugin_and_is_written_back_whole(tmp_path):
         results.write(tmp_path / "copy.json")
 
 
+def test_format_3_says_how_a_published_figure_differs():
+    results = BenchResults.read(FIXTURE.with_stem("bench-results-v3"))
+    assert "60.00 ± 1.50 (larger images)" in results.table()
+    assert "larger images" not in BenchResults.read(FIXTURE).table()
+
+
 @pytest.mark.parametrize(
     ("part", "change", "cause"),
     [

@@ -155,7 +155,7 @@ class _CutToBoxes(CUB):
 
     @classmethod
     def _images_of(cls, birds: Birds) -> list[bytes]:
-        if birds.boxes_fit:
+        if birds.are_whole and birds.boxes:
             return [birds.cut(each) for each in track(birds.photographs, "Cutting to the boxes")]
         if birds.are_whole:
             raise SdktError(

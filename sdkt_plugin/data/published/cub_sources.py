@@ -3,7 +3,6 @@
 import io
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePosixPath
 
 from sdkt_plugin.base.errors import SdktError
@@ -53,23 +52,13 @@ class Birds:
         """The bytes of each photograph's file."""
         return [photograph.content for photograph in self.photographs]
 
-    @cached_property
-    def boxes_fit(self) -> bool:
-        """Whether the boxes were measured on these very images, and not on larger ones.
-
-        Only most of them need lie inside, so that a box that overshoots an edge does no harm.
-        """
-        inside = 0
-        for photograph in self.photographs:
-            if box := self.boxes.get(_name_of(photograph.path)):
-                width, height = photograph.size
-                inside += box[2] <= width and box[3] <= height
-        return 2 * inside > len(self.photographs)
-
     @property
     def are_whole(self) -> bool:
-        """Whether the images show themselves to be the uncut photographs."""
-        return self.boxes_fit or are_upstream_sizes([each.size for each in self.photographs])
+        """Whether the images are the photographs as published, on which the boxes were measured.
+
+        That the boxes lie inside the images proves nothing: they do so in enlarged copies too.
+        """
+        return are_upstream_sizes([each.size for each in self.photographs])
 
     def cut(self, photograph: Photograph) -> bytes:
         """Return a JPEG file of the part of a photograph that lies within its box."""

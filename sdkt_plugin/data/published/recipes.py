@@ -109,8 +109,8 @@ def photograph_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
 def fine_grained_presets(side: int) -> Mapping[str, Mapping[str, Any]]:
     """Return the presets for a few thousand images of classes that look alike, such as CUB's.
 
-    On so few images, episodes gain more than further pre-training does, at any number of shots. So
-    `cpu` is `few-shot` too, and has a shorter first stage. `gpu` is that of any photographs.
+    There episodes gain much at few shots and a little at many. So `cpu` is `few-shot` too, with a
+    shorter first stage for the fewer images. `gpu` is that of any photographs.
     """
     presets = photograph_presets(side)
     pretrain, meta_train = presets["few-shot"]["train_stages"]

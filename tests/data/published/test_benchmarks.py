@@ -182,7 +182,7 @@ def cub_files(make):
     files = {"attributes.txt": b"1 has_bill_shape", "CUB_200_2011/README": b"Birds"}
     for number, name in enumerate(species):
         for index in range(3 if number % 8 == 3 else 2):
-            pixels = make.pixels(3 * number + index, 20, 30)
+            pixels = make.pixels(3 * number + index, 20, 500)
             photograph = make.encoded(pixels[..., 0] if index == 2 else pixels, "JPEG")
             files[f"CUB_200_2011/images/{name}/{index}.jpg"] = photograph
         files[f"segmentations/{name}/0.png"] = make.png(0)
@@ -272,9 +272,10 @@ def test_whole_photographs_are_known_by_their_size_or_on_the_users_word(make, tm
     assert CUB.prepare(tmp_path / "b", [small], boxes=False) == tmp_path / "b" / "cub"
 
 
-def test_images_are_never_cut_twice_nor_mixed_with_cut_ones(make, tmp_path, root, cub_files):
+@pytest.mark.parametrize("side", [16, 448])  # The boxes lie inside the larger copies.
+def test_resized_images_are_never_cut_nor_mixed_with_others(make, tmp_path, root, cub_files, side):
     lists = {name: content for name, content in cub_files.items() if name.endswith(".txt")}
-    cut = make.archive(tmp_path / "cut.zip", resized(make, cub_files, 16, 16) | lists)
+    cut = make.archive(tmp_path / "cut.zip", resized(make, cub_files, side, side) | lists)
     with pytest.raises(SdktError, match="do not fit these images"):
         CUB.prepare(root, [cut], boxes=True)
     with pytest.raises(SdktError, match="say what they are"):

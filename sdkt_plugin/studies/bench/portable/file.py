@@ -23,7 +23,7 @@ from sdkt_plugin.studies.bench.portable.recipes import (
     TrainingRecipe,
 )
 
-BENCH_RESULTS = Format("sdkt-bench-results", 2)
+BENCH_RESULTS = Format("sdkt-bench-results", 3)
 
 # The fields of a result that are stored in another way, or that only its run folder has a use for.
 _NOT_STORED = ("config", "curves", "run_dir", "id", "item_coding")
