@@ -16,6 +16,7 @@ methods:
   - {method: metaoptnet, lr: 1e-3}
   - {method: metaoptnet, lr: 3e-3}
   - {method: metaoptnet, lr: 1e-2}
+  - {method: sparse-dkt, preset: paper, lr: 3e-4}
   - {method: sparse-dkt, preset: paper, lr: 1e-3}
   - {method: sparse-dkt, preset: paper, lr: 3e-3}
   - {method: sparse-dkt, preset: paper, lr: 1e-2}
