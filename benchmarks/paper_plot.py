@@ -23,7 +23,7 @@ def first_column(bench: str) -> dict[str, list[Result]]:
     """Return each row's mean over its seeds, in the column that the paper has."""
     cells = BenchResults.read(ROOT / "benchmarks" / "results" / f"{bench}.json").cells()
     found = {cell.method: cell.result for cell in cells if cell.column == cells[0].column}
-    return {row: [found[row]] for row in ROWS if row in found}
+    return {row: [found[row]] for row in ROWS}
 
 
 if __name__ == "__main__":

@@ -189,7 +189,7 @@ def test_the_opening_table_has_the_stored_figures_and_the_papers(place, bench, s
     published = load_bench(bench).protocols[0].published
     for row in table_after("## The paper's tables", RESULTS):
         method, ours, theirs = row[0], row[place], row[place + 1]
-        assert ours == printed.get(method, ["not measured"])[0]
+        assert ours == printed[method][0]
         expected = "-"
         if paper := published.get(method):
             expected = f"{paper.accuracy:.2f} ± {paper.deviation:.2f}"
@@ -265,6 +265,15 @@ def test_a_baselines_values_for_photographs_are_the_best_of_a_stored_search(meth
     trainings = {t.entry.name: t.training for t in Plan(load_bench(search)).tests}
     default = configure({"dataset": "miniimagenet"} | keys, method=method)
     assert trainings[max(totals, key=totals.get)] == default
+
+
+def test_every_step_size_on_omniglot_is_the_best_of_the_stored_search():
+    search = {t.entry.name: t.training for t in Plan(load_bench("omniglot_step_sizes")).tests}
+    best = {}
+    for each in sorted(stored_cells("omniglot_step_sizes"), key=lambda c: c.result.accuracy):
+        best[each.method.partition(" lr=")[0]] = search[each.method].lr
+    best["sparse-dkt-adapted"] = best["sparse-dkt-shared"]
+    assert {t.entry.name: t.training.lr for t in Plan(load_bench("omniglot")).tests} == best
 
 
 @pytest.mark.parametrize("method", ["dkt", "sparse-dkt-shared", "sparse-dkt-adapted"])

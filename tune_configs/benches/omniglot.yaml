@@ -5,7 +5,7 @@ methods:
   - maml
   - dkt
   - metaoptnet
-  - {method: sparse-dkt, preset: paper}
+  - {method: sparse-dkt, preset: paper, lr: 1e-3, label: sparse-dkt (paper)}
   - sparse-dkt
   - sparse-dkt-shared
   - protonet
@@ -24,7 +24,7 @@ protocols:
       sparse-dkt: {accuracy: 99.33, deviation: 0.1, vectors: 6}
 config:
   tune: true
-  # The best of omniglot_step_sizes. For the others that is their default.
+  # Each step size is the best of omniglot_step_sizes. Where none is given, that is the default.
   metaoptnet.lr: 1e-3
   sparse-dkt-shared.lr: 1e-2
   sparse-dkt-adapted.lr: 1e-2  # It trains as sparse-dkt-shared does.
