@@ -8,6 +8,8 @@ headline, add a line to `headlines`.
 import json
 import re
 import shlex
+import subprocess
+import sys
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -293,3 +295,10 @@ def test_a_shipped_bench_goes_on_from_its_stored_results(bench, tmp_path):
     outcome = run_bench(bench, tmp_path, dry_run=True, results=STORE / f"{bench}.json")
     spec = load_bench(bench)
     assert (outcome.work, len(outcome.cells)) == ([], len(spec.methods) * len(spec.protocols))
+
+
+def test_the_table_of_doors_is_the_stored_one():
+    script = [sys.executable, ROOT / "benchmarks" / "doors.py"]
+    printed = rows_of(subprocess.run(script, capture_output=True, text=True, check=True).stdout)
+    written = table_after("## Commands", (ROOT / "docs" / "speed.md").read_text(encoding="utf-8"))
+    assert [row for row in written if row not in printed] == []
