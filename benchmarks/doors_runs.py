@@ -13,7 +13,7 @@ import sdkt_plugin
 
 
 def _in_an_empty_folder(work: Callable[[Path], object]) -> Timed:
-    """Time work that would otherwise find its own earlier results, and do nothing."""
+    """Time work in a new folder each time, since it would reuse the results in an old one."""
 
     def afresh() -> None:
         with tempfile.TemporaryDirectory() as folder:

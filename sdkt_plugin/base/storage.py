@@ -175,7 +175,6 @@ class Format:
             mapped: leave the tensors in the file, and copy nothing. That suits only files that
                 nobody writes into, such as those of the cache.
         """
-        import torch
         from safetensors import SafetensorError, safe_open
 
         with (
@@ -185,10 +184,12 @@ class Format:
             metadata = stored.metadata() or {}
             header = metadata.get("sdkt", "{}")
             content = self._unstamp(path, json.loads(header))
-            names = stored.keys()
-            # A copy is aligned as torch's own tensors are, so its products round as theirs do.
-            found = map(stored.get_tensor, names)
-            tensors = dict(zip(names, found if mapped else map(torch.clone, found), strict=True))
+            tensors = {}
+            for name in stored.keys():  # noqa: SIM118
+                tensor = stored.get_tensor(name)
+                # A copy is aligned as torch's own tensors are, so its products round as theirs do.
+                # Each is made at once, so that the file is never in memory twice.
+                tensors[name] = tensor if mapped else tensor.clone()
             if metadata.get("sha256") != fingerprint([header, tensor_fingerprint(tensors)]):
                 raise ValueError("its checksum does not match")
         return tensors, content
