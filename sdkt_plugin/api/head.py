@@ -322,7 +322,8 @@ def require_finite(tensor: Tensor, what: str) -> Tensor:
     Raises:
         SdktError: if any value is not finite.
     """
-    if not bool(tensor.isfinite().all()):
+    # Any such value shows in the extremes, which are far quicker to find than a mask of all values.
+    if tensor.numel() and not torch.stack(tensor.detach().aminmax()).isfinite().all():
         raise SdktError(
             f"the {what} are not finite (NaN or infinity); check the inputs, and that training "
             "did not diverge"

@@ -19,6 +19,8 @@ MOST_ITEMS = 1024
 _RATIOS = tuple(10 ** (power / 2) for power in range(-12, 5))
 # A misfit below this, of targets whose variance is 1, is rounding error.
 _LEAST_MISFIT = 1e-12
+# A CPU factorises matrices of so many entries at a time, which then stay in its cache.
+_CACHED_ENTRIES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,7 @@ def fit_noise(
     with torch.no_grad():
         spread = kernel_variance(matrix, weights)
         ratios = torch.stack([ratio * spread for ratio in _RATIOS])
-        groups = pieces(len(ratios), matrix.numel())
+        groups = pieces(len(ratios), matrix.numel(), _CACHED_ENTRIES if matrix.is_cpu else None)
         deviances = torch.cat([_at(ratios[g], matrix, targets, weights).deviance for g in groups])
         log_prior = (ratios / spread).log() / 2 - (ratios / spread).log1p()
         posterior = (log_prior - deviances.nan_to_num(torch.inf) / 2).softmax(0)
@@ -169,7 +171,9 @@ def small_sample_factor(weights: Tensor) -> Tensor:
 def _factor(ratio: Tensor, matrix: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
     """Factorise `root K root + ratio I`, with 1 on the diagonal for an absent item."""
     noise = torch.where(root > 0, ratio, 1)[..., 0]
-    return torch.linalg.cholesky_ex(root * matrix * root.mT + noise.diag_embed())
+    noisy = (root * matrix * root.mT).expand(*noise.shape, -1).clone()
+    noisy.diagonal(dim1=-2, dim2=-1).add_(noise)
+    return torch.linalg.cholesky_ex(noisy)
 
 
 def _at(ratio: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor) -> NoiseFit:

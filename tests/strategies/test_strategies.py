@@ -17,6 +17,7 @@ from sdkt_plugin import (
     registry,
     rvm,
 )
+from sdkt_plugin.api.head import require_finite
 from sdkt_plugin.data.digits import Digits
 from sdkt_plugin.kernels import MAX_DENSE_ITEMS, RBF, Cosine, Linear, kernel_matrix
 
@@ -114,6 +115,16 @@ def test_features_that_are_not_finite_are_refused(name):
         strategy(name).fit(Cosine(6), x / 0, y)
     with pytest.raises(SdktError, match="query features are not finite"):
         strategy(name).fit(Cosine(6), x, y).predict(x * torch.nan)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("place", [0, 517, -1])
+def test_one_value_that_is_not_finite_is_found_among_many(bad, place):
+    values = torch.full((1031,), torch.finfo().max)
+    assert require_finite(values, "features") is values
+    values[place] = bad
+    with pytest.raises(SdktError, match="not finite"):
+        require_finite(values, "features")
 
 
 def test_padding_adds_nothing_to_a_tasks_variance():

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from sdkt_plugin.rvm.design import take_rows
+
 # Only so many of a row's cells are weighed. The others get next to nothing of its vote.
 _CELLS_A_ROW = 32
 _NEWTON_STEPS = 6
@@ -41,42 +43,48 @@ def blend(logits: Sequence[Tensor], offsets: Tensor, own: Tensor, weights: Tenso
         logits = [each.gather(2, columns) for each in logits]
         offsets = offsets.gather(2, columns)
         own = own.gather(2, columns)
-    standard = torch.stack(list(logits), 3).sub_(torch.stack(means, 3)).div_(spread[:, None, None])
-    return _most_probable(standard, offsets, own, weights) / spread
+    centred = torch.stack(list(logits), 1).sub_(torch.stack(means, 1))
+    return _most_probable(centred.div_(spread[..., None, None]), offsets, own, weights) / spread
 
 
 def _most_probable(logits: Tensor, offsets: Tensor, own: Tensor, weights: Tensor) -> Tensor:
-    """Take projected Newton steps on the log posterior, with Fisher's information as curvature."""
-    tasks, _, _, count = logits.shape
+    """Take projected Newton steps on the log posterior, with Fisher's information as curvature.
+
+    The `logits` are `(tasks, candidates, rows, m)`. The other arguments are those of `blend`.
+    """
+    tasks, count, rows, size = logits.shape
     identity = torch.eye(count, dtype=logits.dtype, device=logits.device)
     precision = count * identity - 1 + _SUM_PRECISION
-    foreign = IMPOSSIBLE * ~own
-    start = logits.new_full((tasks, count), 1 / count)
+    flat = logits.flatten(2)
+    own = own[:, None].to(logits.dtype)
+    foreign = IMPOSSIBLE * (1 - own)
+    offsets = offsets.reshape(tasks, 1, -1)
+    weights = weights[:, None, :, None]
+    start = logits.new_full((tasks, 1, count), 1 / count)
 
-    def summed(mix: Tensor) -> Tensor:
-        return (logits.flatten(1, 2) @ mix[..., None]).view_as(offsets) + offsets
+    def summed(mixes: Tensor) -> Tensor:
+        """Return the logits `(tasks, k, rows, m)` under `mixes` `(tasks, k, candidates)`."""
+        return torch.baddbmm(offsets, mixes, flat).view(tasks, -1, rows, size)
 
-    def loss(mix: Tensor) -> Tensor:
-        total = summed(mix)
-        surprise = total.logsumexp(2) - (total + foreign).logsumexp(2)
-        return (weights * surprise).sum(1) + ((mix - start) @ precision * (mix - start)).sum(1) / 2
+    def losses(mixes: Tensor) -> Tensor:
+        right = summed(mixes).softmax(3).mul_(own).sum(3, keepdim=True)
+        surprise = -(weights * right.clamp_min(1e-300).log()).sum((2, 3))
+        return surprise + ((mixes - start) @ precision * (mixes - start)).sum(2) / 2
 
     mix = start
     for _ in range(_NEWTON_STEPS):
         total = summed(mix)
-        shares = total.softmax(2)
-        missing = weights[..., None] * (shares - (total + foreign).softmax(2))
-        gradient = (missing.flatten(1)[:, None] @ logits.flatten(1, 2))[:, 0]
-        gradient = gradient + (mix - start) @ precision
-        deviations = logits - shares[:, :, None] @ logits
-        deviations = (deviations * (weights[..., None] * shares).sqrt()[..., None]).flatten(1, 2)
-        curvature = deviations.mT @ deviations + precision
+        shares = total.softmax(3)
+        missing = weights * (shares - (total + foreign).softmax(3))
+        gradient = missing.flatten(2) @ flat.mT + (mix - start) @ precision
+        deviations = logits - (shares * logits).sum(3, keepdim=True)
+        deviations = deviations.mul_((weights * shares).sqrt()).flatten(2)
+        curvature = deviations @ deviations.mT + precision
         # A weight of 0 that the gradient would make negative stays out of the step.
         free = (mix > 0) | (gradient < 0)
-        curvature = torch.where(free[:, None] & free[..., None], curvature, identity)
-        step = torch.cholesky_solve((gradient * free)[..., None], torch.linalg.cholesky(curvature))
-        options = torch.stack([(mix - n * step[..., 0]).clamp_min(0) for n in _STEP_LENGTHS])
-        best = torch.stack([loss(option) for option in options]).argmin(0)
-        mix = options[best, torch.arange(tasks, device=best.device)]
+        curvature = torch.where(free & free.mT, curvature, identity)
+        step = torch.cholesky_solve((gradient * free).mT, torch.linalg.cholesky(curvature)).mT
+        options = torch.cat([(mix - n * step).clamp_min(0) for n in _STEP_LENGTHS], 1)
+        mix = take_rows(options, losses(options).argmin(1, keepdim=True))
     # Labels that the features say nothing about must still leave the kept items in an order.
-    return mix + 1e-6 * start
+    return (mix + 1e-6 * start)[:, 0]

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from sdkt_plugin.rvm.design import take_rows
 from sdkt_plugin.strategies.adapted.discriminant import Candidate, discriminants
+from sdkt_plugin.strategies.adapted.examples import Examples
 from sdkt_plugin.strategies.adapted.pilot import rbf
 from sdkt_plugin.strategies.adapted.task import Task
 
@@ -29,31 +30,45 @@ def with_curves(
     In a task that needs no curves, the second half repeats the first. See `discriminants` for the
     arguments.
     """
-    points = task.examples.points
+    own = task.curved.flatten().nonzero()[:, 0]
+    examples = task.examples.of_tasks(own)
+    sharpness = task.view.sharpness[own]
+    rows = task.sample[own]
+    curved = _curved_candidates(examples, sharpness, index[own], cells[own], rows, noises)
+    padded = [replace(c, weights=pad(c.weights, (0, 0, 0, 2 * index.shape[1]))) for c in straight]
+    return padded + [
+        Candidate(
+            weights=plain.weights.index_copy(0, own, each.weights),
+            bias=plain.bias.index_copy(0, own, each.bias),
+            held_out=plain.held_out.index_copy(0, own, each.held_out),
+        )
+        for plain, each in zip(padded, curved, strict=True)
+    ]
+
+
+def _curved_candidates(
+    examples: Examples,
+    sharpness: Tensor,
+    index: Tensor,
+    cells: Tensor,
+    rows: Tensor,
+    noises: Sequence[float],
+) -> list[Candidate]:
+    """Fit `discriminants` to the points and their kernel features, as weights on `likenesses`."""
+    points = examples.points
     width = points.shape[2]
     kept = take_rows(points, index.clamp_min(0))
-    present = index >= 0
-    values = likenesses(points, kept, task.view.sharpness).split(index.shape[1], 2)
-    maps = [nystrom_map(each, index, present) for each in values]
+    values = likenesses(points, kept, sharpness).split(index.shape[1], 2)
+    maps = [nystrom_map(each, index, index >= 0) for each in values]
     joined = torch.cat([points, *(each @ to for each, to in zip(values, maps, strict=True))], 2)
-    curved = discriminants(replace(task.examples, points=joined), index, cells, task.sample, noises)
 
-    padded = [
-        replace(c, weights=pad(c.weights, (0, 0, 0, joined.shape[2] - width))) for c in straight
-    ]
-    found = list(padded)
-    for plain, each in zip(padded, curved, strict=True):
-        on_features = each.weights[:, width:].split(index.shape[1], 1)
-        on_values = [to @ weights for to, weights in zip(maps, on_features, strict=True)]
-        weights = torch.cat([each.weights[:, :width], *on_values], 1)
-        found.append(
-            Candidate(
-                weights=weights.where(task.curved, plain.weights),
-                bias=each.bias.where(task.curved, plain.bias),
-                held_out=each.held_out.where(task.curved, plain.held_out),
-            )
-        )
-    return found
+    def on_likenesses(weights: Tensor) -> Tensor:
+        on_features = weights[:, width:].split(index.shape[1], 1)
+        on_values = [to @ each for to, each in zip(maps, on_features, strict=True)]
+        return torch.cat([weights[:, :width], *on_values], 1)
+
+    found = discriminants(replace(examples, points=joined), index, cells, rows, noises)
+    return [replace(each, weights=on_likenesses(each.weights)) for each in found]
 
 
 def nystrom_map(values: Tensor, index: Tensor, present: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A labelled support set in its view, which the three steps of an adapted head work on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -36,6 +37,16 @@ class Examples:
         """A mask `(tasks, 1)` of the tasks with too few items to show clusters or wrong labels."""
         observations = ((self.weights > 0) / self.held_out_share).sum(1, keepdim=True)
         return observations <= FEW_A_CLASS * self.ways
+
+    def of_tasks(self, tasks: Tensor) -> Self:
+        """Return the support sets at some positions of the batch."""
+        return replace(
+            self,
+            points=self.points[tasks],
+            labels=self.labels[tasks],
+            weights=self.weights[tasks],
+            held_out_share=self.held_out_share[tasks],
+        )
 
     def held_out_weights(self, rows: Tensor) -> Tensor:
         """Return the weight `(tasks, rows, 1)` that leaves with each item at `rows`."""

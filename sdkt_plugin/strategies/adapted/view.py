@@ -85,8 +85,13 @@ class _Sample:
         """The items as the encoder's kernel compares them."""
         return compared_points(self.kernel, self.features)
 
+    @cached_property
+    def plain(self) -> Tensor:
+        """The features in float64."""
+        return self.features.double()
+
     def points(self, view: View) -> Tensor:
-        return view.mapped(self.compared, self.features)
+        return view.mapped(self.compared, self.plain)
 
     @property
     def narrow(self) -> bool:
@@ -124,7 +129,7 @@ class _Sample:
         return Pilot(matrix, self.targets, self.weights, self.noise, self.held_out_share)
 
     def view(self, own: bool, standardised: bool) -> View:
-        start = self.compared if own else self.features.double()
+        start = self.compared if own else self.plain
         origin = self._mean(start)
         reach = torch.full_like(start[:, :1], torch.inf)
         # A real target may well follow a wild value, and an encoder's own points have none.
@@ -147,7 +152,7 @@ class _Sample:
     @cached_property
     def _without_outliers(self) -> tuple[Tensor, Tensor]:
         """Each feature's mean with its wild values cut off, and how far the rest reach."""
-        values = self.features.double()
+        values = self.plain
         outer = values.shape[1] // 20 + 1
         low, high = (values.topk(outer, 1, largest).values[:, -1:] for largest in (False, True))
         # A column that is nearly always the same, such as a rare flag, has no wild values.
