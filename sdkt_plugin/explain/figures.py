@@ -21,6 +21,8 @@ _BLUE = "#0072b2"
 _ORANGE = "#d55e00"
 _GREY = "#555555"
 _INCHES = 0.5  # The side of one cell.
+# Pillow shrinks a picture to about its size on the page, many times faster than matplotlib would.
+_TILE_PIXELS = 96
 _NAME_INCHES = 2.5
 _MOST_COLUMNS = 25
 _MOST_ROWS = 20
@@ -154,9 +156,11 @@ def _grid(axes: Any, columns: float, rows: float, title: str) -> None:
 def _tile(
     axes: Any, item: Item, column: float, row: float, alpha: float = 1, caption: str = ""
 ) -> None:
-    picture = Image.open(BytesIO(item.thumbnail)) if item.thumbnail else Image.new("L", (1, 1), 200)
+    stored = Image.open(BytesIO(item.thumbnail)) if item.thumbnail else Image.new("L", (1, 1), 200)
     extent = (column + 0.07, column + 0.93, row + 0.93, row + 0.07)
-    axes.imshow(picture.convert("RGB"), extent=extent, alpha=alpha, interpolation="lanczos")
+    picture = stored.convert("RGB")
+    picture.thumbnail((_TILE_PIXELS, _TILE_PIXELS), Image.Resampling.LANCZOS)
+    axes.imshow(picture, extent=extent, alpha=alpha, interpolation="hanning")
     if caption:
         axes.text(column + 0.5, row + 1.02, caption, ha="center", va="top", size=7.5)
 

@@ -74,8 +74,8 @@ class MoleculeModality(Modality):
     def compare(self, pair: Pair) -> Display:
         if not (pair.query.text and pair.evidence.text):
             return Display()
-        query = _count_bins(parse_smiles(pair.query.text))
-        evidence = _count_bins(parse_smiles(pair.evidence.text))
+        query = _bins_of_smiles(pair.query.text)
+        evidence = _bins_of_smiles(pair.evidence.text)
         shared = (query & evidence).total() / (query | evidence).total()
         return Display(text=f"Tanimoto {shared:.2f}")
 
@@ -133,6 +133,12 @@ def _as_smiles(value: Any) -> str:
     if not smiles.isascii():  # RDKit would drop such characters from either end.
         raise ValueError(f"{smiles!r:.60} is not valid SMILES, which is plain ASCII")
     return smiles
+
+
+@lru_cache(maxsize=256)
+def _bins_of_smiles(smiles: str) -> Counter[int]:
+    """A report compares each of its queries with the same few kept molecules."""
+    return _count_bins(parse_smiles(smiles))
 
 
 def _count_bins(molecule: Any) -> Counter[int]:

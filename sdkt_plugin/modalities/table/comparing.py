@@ -1,9 +1,9 @@
 """In which columns two rows agree and differ, as a model's metric weighs them."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
 
 from sdkt_plugin.api.display import Display, Pair
 
@@ -12,10 +12,10 @@ _LEAST_SHARE_SHOWN = 0.05
 _AGREE_WITHIN = 0.5
 """Two cells agree if their features are this close: for a number, half a deviation."""
 
+_Row = Mapping[str, Sequence[float]]
 
-def compare_rows(
-    pair: Pair, query: Mapping[str, Tensor], evidence: Mapping[str, Tensor]
-) -> Display:
+
+def compare_rows(pair: Pair, query: _Row, evidence: _Row) -> Display:
     """Name the columns that count most among those in which two rows agree, and differ.
 
     A column's gap is the squared distance, under the model's metric, by which the query moves if it
@@ -26,11 +26,8 @@ def compare_rows(
         pair: the two rows, with the model's encoder and metric.
         query, evidence: the features of each column that has any, by heading.
     """
-    blanked = {heading: torch.zeros_like(own) for heading, own in query.items()}
-    moved = _distances_after(pair, query, [*evidence.items(), *blanked.items()])
-    gaps = dict(zip(evidence, moved[: len(evidence)], strict=True))
-    weights = dict(zip(blanked, moved[len(evidence) :], strict=True))
-    agreeing = {h for h in query if torch.dist(query[h], evidence[h]) <= _AGREE_WITHIN}
+    gaps, weights = _gaps_and_weights(pair, query, evidence)
+    agreeing = {h for h in query if math.dist(query[h], evidence[h]) <= _AGREE_WITHIN}
     differing = query.keys() - agreeing
 
     def both_cells(heading: str) -> str:
@@ -47,13 +44,18 @@ def compare_rows(
     return Display(cells=cells)
 
 
-def _distances_after(
-    pair: Pair, row: Mapping[str, Tensor], changes: Sequence[tuple[str, Tensor]]
-) -> list[float]:
-    """Return how far a row moves under each change, which gives one column other features."""
-    variants = [row, *({**row, heading: features} for heading, features in changes)]
-    features = pair.embed(torch.stack([torch.cat(list(each.values())) for each in variants]))
-    return pair.distances(features[:1], features[1:])[0].clamp_min(0).tolist()
+def _gaps_and_weights(pair: Pair, query: _Row, evidence: _Row) -> list[dict[str, float]]:
+    """Return by heading how far the query moves with the evidence's cell, and with a blank one."""
+    ours, theirs = (
+        torch.tensor([feature for own in row.values() for feature in own])
+        for row in (query, evidence)
+    )
+    columns = torch.tensor([number for number, own in enumerate(query.values()) for _ in own])
+    changed = columns == torch.arange(len(query))[:, None]
+    variants = [ours[None], theirs.where(changed, ours), ours.masked_fill(changed, 0)]
+    features = pair.embed(torch.cat(variants))
+    moved = pair.distances(features[:1], features[1:]).clamp_min(0).view(2, -1)
+    return [dict(zip(query, each, strict=True)) for each in moved.tolist()]
 
 
 def _greatest(amounts: Mapping[str, float], among: set[str], whole: float) -> list[str]:

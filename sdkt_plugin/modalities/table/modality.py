@@ -161,13 +161,13 @@ class TableModality(Modality):
         pairs = zip(self._columns, cells, strict=True)
         return Display(cells={column.heading: as_text(cell) for column, cell in pairs})
 
-    def _features_of(self, shown: Display) -> dict[str, Tensor]:
+    def _features_of(self, shown: Display) -> dict[str, list[float]]:
         """Return by heading the features of a row, of which a model keeps only what is shown."""
         features = {}
         for column in self._columns:
             cell = column.parse(shown.cells[column.heading])
             if own := column.features(cell, self._linear_within):
-                features[column.heading] = torch.tensor(own)
+                features[column.heading] = own
         return features
 
 
