@@ -6,9 +6,9 @@
     python benchmarks/doors.py all --rehearse       # try each door at a tiny size; store nothing
 
 A door is measured at a usual size and at ten times it, on one thread and in a new process. It takes
-turns with its floor or peer, and the fastest of each counts. A command's time includes its start,
-and its floor is `python -c "import torch"`. A call's time includes no import, and its memory is
-what it adds to its process. It needs Linux.
+turns with its floor or peer, for three rounds or half a minute, and the fastest of each counts. A
+command's time includes its start, and its floor is `python -c "import torch"`. A call's time
+includes no import, and its memory is what it adds to its process. It needs Linux.
 
 Examples are generated, and each cell is stored as soon as it is measured. With --data or another
 encoder, cells are only printed. --data names a folder with any of `image/` (a subfolder for each
@@ -137,7 +137,7 @@ def main() -> None:
     add("names", nargs="*", help="parts of the doors' names, or all")
     add("--list", action="store_true", help="print the doors' names")
     add("--sizes", nargs="+", choices=["usual", "tenfold"], default=["usual", "tenfold"])
-    add("--repeats", type=int, default=3, help="runs, of which the fastest counts")
+    add("--repeats", type=int, default=3, help="the most rounds, of which the fastest counts")
     add("--rehearse", action="store_true", help="only check that the doors run, in this process")
     add("--data", type=lambda path: Path(path).resolve(), help="a folder of labelled examples")
     add("--image-encoder", help="in place of the default")

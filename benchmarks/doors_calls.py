@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from doors_inputs import Workspace
-from doors_measures import Cell
+from doors_measures import Cell, least_of
 from solver_measures import in_new_process, memory
 
 Timed = Callable[[], float]
@@ -49,17 +49,15 @@ class Call:
     def _measure_here(self, workspace: Workspace, repeats: int) -> Cell:
         warnings.simplefilter("ignore")
         contest = self.prepare(workspace)
-        # The first calls do not count, since they may import, or load the compiled solver.
-        contest.ours()
-        contest.theirs()
-        ctypes.CDLL(None).malloc_trim(0)  # Else ours could reuse the memory that they have freed.
-        Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
-        before = memory("VmRSS")
-        first = contest.ours()
-        gained = memory("VmHWM") - before
-        rounds = [(first, contest.theirs())]
-        rounds += [(contest.ours(), contest.theirs()) for _ in range(repeats - 1)]
-        seconds, floor_seconds = map(min, zip(*rounds, strict=True))
+
+        def one_round() -> tuple[float, float, float]:
+            ctypes.CDLL(None).malloc_trim(0)  # Else ours could reuse memory that was freed before.
+            Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+            before = memory("VmRSS")
+            return contest.ours(), memory("VmHWM") - before, contest.theirs()
+
+        # The first round may import, or load the compiled solver, so there is one more.
+        seconds, gained, floor_seconds = least_of(one_round, repeats + 1)
         return Cell(
             amount=contest.amount,
             seconds=seconds,

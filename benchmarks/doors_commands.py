@@ -1,14 +1,16 @@
 """The commands that `doors.py` times."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from doors_inputs import EXAMPLES, NOUNS, NUMBERS, STEPS, Workspace
-from doors_measures import Cell, cache_with_only, run_python, run_sdkt_here
+from doors_measures import Cell, cache_with_only, least_of, run_python, run_sdkt_here
 
 FLOOR = "import torch"
 
@@ -38,27 +40,31 @@ class Command:
         return self.usual is not None
 
     def measure(self, workspace: Workspace, repeats: int) -> Cell:
-        def run_sdkt(words: list[str], folder: Path, variables: dict[str, str]) -> Any:
+        def run_both(words: list[str], folder: Path, variables: dict[str, str]) -> Any:
             floor = run_python(["-c", FLOOR], folder, {})
-            return run_python(["-m", "sdkt_plugin", *words], folder, variables), floor
+            own = run_python(["-m", "sdkt_plugin", *words], folder, variables)
+            return own.seconds, own.megabytes, floor.seconds
 
-        rounds = [self._once(workspace, run_sdkt) for _ in range(repeats)]
-        own, floor = map(min, zip(*rounds, strict=True))
+        self._make_inputs(workspace)
+        one_round = partial(self._once, workspace, run_both)
+        seconds, megabytes, floor_seconds = least_of(one_round, repeats)
         return Cell(
             amount=f"{workspace.scaled(self.usual):,} {self.unit}" if self.usual else self.unit,
-            seconds=own.seconds,
-            megabytes=own.megabytes,
+            seconds=seconds,
+            megabytes=megabytes,
             floor=f"`{FLOOR}`",
-            floor_seconds=floor.seconds,
-            floor_megabytes=floor.megabytes,
+            floor_seconds=floor_seconds,
         )
 
     def rehearse(self, workspace: Workspace) -> None:
+        self._make_inputs(workspace)
         self._once(workspace, run_sdkt_here)
 
-    def _once(self, workspace: Workspace, run: Callable[..., Any]) -> Any:
-        for name in self.needs:
+    def _make_inputs(self, workspace: Workspace) -> None:
+        for name in (*self.needs, *re.findall(r"{(\w+)", self.line)):
             getattr(workspace, name)
+
+    def _once(self, workspace: Workspace, run: Callable[..., Any]) -> Any:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             words = [w for word in self.line.split() for w in _expanded(word, workspace, folder)]

@@ -26,10 +26,10 @@ def labelled_rows(classes: int, rows: int) -> tuple[Any, Any]:
     return features[0], torch.arange(classes).repeat_interleave(each)
 
 
-def classifier_fit(classes: int, workspace: Workspace) -> Contest:
+def classifier_fit(classes: int, rows: int, workspace: Workspace) -> Contest:
     from sklearn.linear_model import LogisticRegression
 
-    x, y = (each.numpy() for each in labelled_rows(classes, workspace.scaled(1000)))
+    x, y = (each.numpy() for each in labelled_rows(classes, workspace.scaled(rows)))
     return Contest(
         amount=f"{len(y):,} rows",
         ours=timed(lambda: sdkt_plugin.estimators.RVMClassifier().fit(x, y)),
@@ -175,7 +175,12 @@ def solver_on_two_threads(workspace: Workspace) -> Contest:
 
 
 FEATURES = [
-    *(Call(f"`RVMClassifier.fit`, {n} classes", partial(classifier_fit, n)) for n in (2, 20, 150)),
+    *(
+        Call(f"`RVMClassifier.fit`, {classes} classes", partial(classifier_fit, classes, rows))
+        for classes, rows in ((2, 1000), (20, 1000), (150, 1050))
+    ),
+    # Up to 1,000 rows with few of each class are calibrated on folds, which cost a fit each.
+    Call("`RVMClassifier.fit`, on folds", partial(classifier_fit, 150, 900), grows=False),
     Call(
         "`RVMClassifier.predict_proba`, 150 classes", partial(classifier_answers, "predict_proba")
     ),

@@ -1,6 +1,7 @@
 """The examples, models and runs that the doors of `doors.py` work on."""
 
 import csv
+import json
 import shutil
 import sys
 from collections import defaultdict
@@ -31,6 +32,9 @@ STEPS = 50
 CLASSES = 6
 CLASSES_OF_A_RUN = 20
 EXAMPLES_A_CLASS_OF_A_RUN = 8
+BENCH_METHODS = ("sparse-dkt-shared", "protonet")
+BENCH_SEEDS = (0, 1)
+BENCH_SHOTS = 5
 
 WORDS = """card bank money train ticket late room hotel book table order food music song play alarm
 wake light door rain weather bill phone call friend mail send car fuel road map doctor pain tooth
@@ -178,12 +182,16 @@ class Workspace:
     @property
     def bench(self) -> Path:
         """The file of a bench of two methods on the embedded digits."""
-        steps = self.scaled(STEPS)
-        config = f"{{steps: {steps}, episodes: {steps}, val_episodes: {self.scaled(10)}}}"
-        lines = ["methods: [sparse-dkt-shared, protonet]", "train: digits", "seeds: [0, 1]"]
+        plan = {"methods": BENCH_METHODS, "train": "digits", "seeds": BENCH_SEEDS}
+        sizes = {"protocols": [{"shots": BENCH_SHOTS}], "config": self.bench_sizes}
         path = self._folder / "bench.yaml"
-        path.write_text("\n".join([*lines, "protocols: [{shots: 5}]", f"config: {config}"]))
+        path.write_text(json.dumps(plan | sizes))
         return path
+
+    @property
+    def bench_sizes(self) -> dict[str, int]:
+        steps = self.scaled(STEPS)
+        return {"steps": steps, "episodes": steps, "val_episodes": self.scaled(10)}
 
     @property
     def bench_runs(self) -> Path:

@@ -9,7 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ from unittest.mock import patch
 if TYPE_CHECKING:
     from doors_inputs import Workspace
 
+# No further round of a door begins after so long. Noise is a small part of such a time.
+_SECONDS_FOR_ROUNDS = 30
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -27,7 +31,6 @@ class Cell:
     Attributes:
         amount: that size in words, such as "60 images".
         floor: the name of the floor or peer that was measured in turns with it.
-        floor_megabytes: None for a call, which shares its process with its floor.
     """
 
     amount: str
@@ -35,7 +38,15 @@ class Cell:
     megabytes: float
     floor: str
     floor_seconds: float
-    floor_megabytes: float | None = None
+
+
+def least_of(one_round: Callable[[], tuple[float, ...]], most_rounds: int) -> list[float]:
+    """Repeat a round of measurements, and return the least value of each."""
+    deadline = time.monotonic() + _SECONDS_FOR_ROUNDS
+    rounds = [one_round()]
+    while len(rounds) < most_rounds and time.monotonic() < deadline:
+        rounds.append(one_round())
+    return [min(values) for values in zip(*rounds, strict=True)]
 
 
 class Door(Protocol):
@@ -55,7 +66,7 @@ class Door(Protocol):
     def rehearse(self, workspace: "Workspace") -> None: ...
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Usage:
     """The CPU time of a process and of the children that it waited for, and its peak memory."""
 

@@ -4,10 +4,11 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from doors_calls import Call, Contest, Timed, timed
-from doors_inputs import STEPS, Workspace
+from doors_inputs import BENCH_METHODS, BENCH_SEEDS, BENCH_SHOTS, STEPS, Workspace
 
 import sdkt_plugin
 
@@ -24,8 +25,7 @@ def _in_an_empty_folder(work: Callable[[Path], object]) -> Timed:
 
 def _run(workspace: Workspace, method: str, out: Path, seed: int = 0) -> object:
     """Do one of the runs of the workspace's bench."""
-    steps = workspace.scaled(STEPS)
-    sizes = {"steps": steps, "episodes": steps, "val_episodes": workspace.scaled(10), "shots": 5}
+    sizes = workspace.bench_sizes | {"shots": BENCH_SHOTS}
     config = sdkt_plugin.configure(sizes, dataset="digits", method=method, seed=seed, device="cpu")
     return sdkt_plugin.run(config, out)
 
@@ -57,9 +57,8 @@ def evaluating(strategy: str, workspace: Workspace) -> Contest:
 
 def benching(workspace: Workspace) -> Contest:
     def each_alone(out: Path) -> None:
-        for method in ("sparse-dkt-shared", "protonet"):
-            for seed in (0, 1):
-                _run(workspace, method, out, seed)
+        for method, seed in product(BENCH_METHODS, BENCH_SEEDS):
+            _run(workspace, method, out, seed)
 
     return Contest(
         amount=f"{workspace.scaled(STEPS):,} episodes in each of 4 runs",
