@@ -45,7 +45,8 @@ class Interpolation:
         present = (head.index[0] >= 0).double()
         with evaluating(head.kernel):
             matrix = kernel_matrix(head.kernel, head.vectors)[0] * present * present[:, None]
-        ridge = _RIDGE * kernel_variance(matrix[None], present[None])[0] * torch.eye(len(matrix))
+        identity = torch.eye(len(matrix), device=matrix.device)
+        ridge = _RIDGE * kernel_variance(matrix[None], present[None])[0] * identity
         return cls(
             head=head,
             inverse=torch.linalg.inv(matrix + ridge) * present,

@@ -11,10 +11,22 @@ from kit.datasets import Assays, fsmol, preset_gpu
 from operations import DeviceWork, method_operations
 from torch.testing import assert_close
 
-from sdkt_plugin import ClassSplit, Episode, Protocol, build_method, kernel_matrix, registry, rvm
+from sdkt_plugin import (
+    ClassSplit,
+    Episode,
+    Protocol,
+    build_method,
+    configure,
+    kernel_matrix,
+    registry,
+    run,
+    rvm,
+)
 from sdkt_plugin.backbones.sparse import SparseMLP
 from sdkt_plugin.base.settings import field_names
 from sdkt_plugin.data.published.recipes import photograph_presets
+from sdkt_plugin.explain.episode import explain_episode
+from sdkt_plugin.strategies.relevance import SharedRVM
 
 # Few moves, since a simulated GPU interprets the solver's kernel.
 BRIEF = {"tol": 1.0, "inner_steps": 2, "max_vectors": 4}
@@ -205,6 +217,24 @@ class TestTheHost:
             assert torch.equal(drawn.support_x.cpu(), -items[drawn.support_index])
         assert set(sizes[1:]) <= {32, 64, 128}  # The first asks one item for the features' shape.
         assert sum(sizes[1:-1]) < len(items)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "task", [{"dataset": "sinusoid"}, {"dataset": "digits", "ways": 2, "shots": 3, "queries": 2}]
+)
+def test_a_run_is_explained_as_on_the_cpu(gpu, tmp_path, task):
+    sizes = {"steps": 0, "episodes": 2, "val_episodes": 2, "tune": False, "device": "cpu"}
+    run(configure(method="sparse-dkt-shared", **task, **sizes, **brief(SharedRVM)), tmp_path)
+    (folder,) = tmp_path.glob("*-sparse-dkt-shared-*")
+    wanted, got = (
+        explain_episode([folder], strategies=["gp"], changes={"device": place}).panels
+        for place in ("cpu", "cuda")
+    )
+    for theirs, ours in zip(wanted, got, strict=True):
+        assert len(ours.kept) == len(theirs.kept)
+        score = "accuracy" if "ways" in task else "mse"
+        assert ours.summary()[score] == pytest.approx(theirs.summary()[score], rel=0.01)
 
 
 @pytest.mark.slow
