@@ -33,6 +33,9 @@ MOST_CHANGED_ANSWERS = 0.05
 # A GPU adds some gradients in no fixed order, and Muon works in bfloat16. Losing the optimiser's
 # moments changes two steps by more than half of their length.
 MOST_CHANGED_STEPS = 0.2
+# Where just one task of a batch needs curves or a second search, it is decomposed alone about ten
+# times. Fitting every task alone would take some twenty for each.
+MOST_LONE_DECOMPOSITIONS = 30
 
 
 def uses(kit: Path, device: torch.device, toy: bool) -> Measurements:
@@ -112,7 +115,7 @@ def recommended_head(protocol: Protocol, episodes: int, device: torch.device, to
     test(device, episodes)
     seconds = time.perf_counter() - started
     changed = float((on_gpu != on_cpu).double().mean())
-    if work.lone_decompositions >= compared:
+    if work.lone_decompositions > MOST_LONE_DECOMPOSITIONS:
         raise RuntimeError(f"{work.lone_decompositions} matrices were decomposed one at a time")
     row = _checked(seconds, "the CPU's answers", changed, MOST_CHANGED_ANSWERS)
     return row | {"lone decompositions": work.lone_decompositions}

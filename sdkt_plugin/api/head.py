@@ -323,7 +323,9 @@ def require_finite(tensor: Tensor, what: str) -> Tensor:
         SdktError: if any value is not finite.
     """
     # Any such value shows in the extremes, which are far quicker to find than a mask of all values.
-    if tensor.numel() and not torch.stack(tensor.detach().aminmax()).isfinite().all():
+    has_extremes = tensor.is_floating_point() and tensor.numel() > 0
+    checked = torch.stack(tensor.detach().aminmax()) if has_extremes else tensor
+    if not checked.isfinite().all():
         raise SdktError(
             f"the {what} are not finite (NaN or infinity); check the inputs, and that training "
             "did not diverge"

@@ -241,6 +241,9 @@ class _Transplant(FeatureMethod):
     def loss(self, episode: Episode) -> Tensor:
         return self.trained.loss(episode)
 
+    @property
+    def strategy(self) -> Strategy:
+        return self._strategy.with_settings(**vars(self.settings))
+
     def fit(self, features: Tensor, targets: Tensor) -> Head:
-        strategy = self._strategy.with_settings(**vars(self.settings))
-        return strategy.fit(self.kernel, features, targets)
+        return self.strategy.fit(self.kernel, features, targets)

@@ -119,6 +119,18 @@ class Strategy(Configurable, ABC):
         """Return this strategy, knowing the `features` `(items, d)` of some training items."""
         return self
 
+    def working_values(self, items: int, ways: int | None, width: int) -> int:
+        """Count the values that a task needs beside its features and kernel matrices.
+
+        A test allows each 64 bytes, when it decides how many tasks to fit at once.
+
+        Args:
+            items: the size of the support set.
+            ways: the number of classes, or None in regression.
+            width: the features of an item, as the kernel maps them.
+        """
+        return 0
+
     @classmethod
     def frontier_settings(cls, budgets: Sequence[int]) -> list[dict[str, Any]]:
         """List the settings at which `sdkt frontier` tests this strategy, one for each point.

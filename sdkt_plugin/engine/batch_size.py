@@ -9,6 +9,7 @@ import torch
 
 from sdkt_plugin.api.episode import Episode
 from sdkt_plugin.api.method import FeatureMethod, Method
+from sdkt_plugin.api.strategy import Strategy
 from sdkt_plugin.base.device import batch_values
 from sdkt_plugin.kernels.matrices import mapped_width
 
@@ -32,9 +33,10 @@ def tasks_at_once(method: Method, episode: Episode, room: int) -> int:
 def values_of_a_task(method: Method, episode: Episode) -> int:
     """Count the values that a method needs to adapt to one task of an episode, and to predict.
 
-    They are the items' inputs or features, and a kernel matrix for each head. A method that
-    fine-tunes has its activations in place of features, and weights of its own for each task. No
-    built-in strategy forms a matrix of features by features if those outnumber the items.
+    They are the items' inputs or features, a kernel matrix for each head, and the strategy's
+    `working_values`. A method that fine-tunes has its activations in place of features, and weights
+    of its own for each task. No built-in strategy forms a matrix of features by features if those
+    outnumber the items.
     """
     support = episode.support_y.shape[1]
     items = support + episode.query_y.shape[1]
@@ -44,7 +46,10 @@ def values_of_a_task(method: Method, episode: Episode) -> int:
     heads = episode.ways or episode.support_y.shape[2:].numel()
     matrices = heads * items * compared
     if isinstance(method, FeatureMethod):
-        mapped = mapped_width(getattr(method, "kernel", None))
-        return items * max(inputs, method.backbone.out_features, mapped) + matrices
+        width = max(method.backbone.out_features, mapped_width(getattr(method, "kernel", None)))
+        values = items * max(inputs, width) + matrices
+        if isinstance(strategy := getattr(method, "strategy", None), Strategy):
+            values += strategy.working_values(support, episode.ways, width)
+        return values
     weights = sum(each.numel() for each in method.parameters() if each.requires_grad)
     return items * inputs * _ACTIVATIONS_PER_INPUT + weights + matrices

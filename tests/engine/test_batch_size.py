@@ -4,6 +4,7 @@ import weakref
 
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -32,6 +33,22 @@ class PeakMemory(TorchDispatchMode):
             )
             self.peak = max(self.peak, sum(storage.nbytes() for storage in self.alive))
         return result
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    """Pieces have a fixed size, which is next to nothing beside a full batch."""
+    monkeypatch.setattr("sdkt_plugin.rvm.design.PIECE_ENTRIES", 2**12)
+    monkeypatch.setattr("sdkt_plugin.api.noise._CACHED_ENTRIES", 2**12)
+
+
+def fitted_within_its_allowance(method, episode):
+    with PeakMemory() as memory:
+        head = method.adapt(episode.support_x, episode.support_y)
+        head.predict(episode.query_x)
+    allowed = BYTES_A_VALUE * values_of_a_task(method, episode)
+    assert allowed / 20 < memory.peak < allowed
+    return head
 
 
 def under(strategy, kernel="bn-rbf", backbone=Identity):
@@ -71,11 +88,7 @@ def maml(shape, problem):
         pytest.param(maml, 2, 2, 2, 1, id="weights for each task"),
     ],
 )
-def test_a_task_takes_no_more_memory_than_it_is_allowed(
-    monkeypatch, build, ways, support, queries, width
-):
-    # Pieces have a fixed size, which is next to nothing beside a full batch.
-    monkeypatch.setattr("sdkt_plugin.rvm.design.PIECE_ENTRIES", 2**12)
+def test_a_task_takes_no_more_memory_than_it_is_allowed(build, ways, support, queries, width):
     torch.manual_seed(0)
     tested = build((width,), Problem(ways)).eval()
     x = torch.randn(1, support + queries, width)
@@ -83,7 +96,24 @@ def test_a_task_takes_no_more_memory_than_it_is_allowed(
     task = torch.tensor([0])
     episode = Episode(x[:, :support], y[:, :support], x[:, support:], y[:, support:], task=task)
 
-    with PeakMemory() as memory:
-        tested.adapt(episode.support_x, episode.support_y).predict(episode.query_x)
-    allowed = BYTES_A_VALUE * values_of_a_task(tested, episode)
-    assert allowed / 20 < memory.peak < allowed
+    fitted_within_its_allowance(tested, episode)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "ways", "shots", "width"),
+    [
+        ("rvm-adapted", 10, 3, 1600),
+        ("rvm-adapted", 10, 5, 1600),
+        ("rvm-adapted", 5, 5, 64),
+        ("k-medoids-adapted", 10, 5, 1600),
+    ],
+)
+def test_a_vote_with_curves_takes_no_more_memory_than_it_is_allowed(strategy, ways, shots, width):
+    torch.manual_seed(0)
+    pixels, labels = map(torch.tensor, load_digits(return_X_y=True))
+    each_class = [(labels == n).nonzero()[:, 0][torch.randperm(170)] for n in range(ways)]
+    chosen = torch.stack(each_class, 1)[: shots + 1].flatten()[None]
+    x, y = (pixels[chosen].float() @ torch.randn(64, width)).relu(), labels[chosen]
+    episode = Episode(x[:, ways:], y[:, ways:], x[:, :ways], y[:, :ways])
+    tested = under(strategy)((width,), Problem(ways)).eval()
+    assert fitted_within_its_allowance(tested, episode).kernel.curved is not None

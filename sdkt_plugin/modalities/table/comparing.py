@@ -13,6 +13,7 @@ _AGREE_WITHIN = 0.5
 """Two cells agree if their features are this close: for a number, half a deviation."""
 
 _Row = Mapping[str, Sequence[float]]
+_Amounts = Mapping[str, float]
 
 
 def compare_rows(pair: Pair, query: _Row, evidence: _Row) -> Display:
@@ -44,7 +45,7 @@ def compare_rows(pair: Pair, query: _Row, evidence: _Row) -> Display:
     return Display(cells=cells)
 
 
-def _gaps_and_weights(pair: Pair, query: _Row, evidence: _Row) -> list[dict[str, float]]:
+def _gaps_and_weights(pair: Pair, query: _Row, evidence: _Row) -> tuple[_Amounts, _Amounts]:
     """Return by heading how far the query moves with the evidence's cell, and with a blank one."""
     ours, theirs = (
         torch.tensor([feature for own in row.values() for feature in own])
@@ -55,10 +56,11 @@ def _gaps_and_weights(pair: Pair, query: _Row, evidence: _Row) -> list[dict[str,
     variants = [ours[None], theirs.where(changed, ours), ours.masked_fill(changed, 0)]
     features = pair.embed(torch.cat(variants))
     moved = pair.distances(features[:1], features[1:]).clamp_min(0).view(2, -1)
-    return [dict(zip(query, each, strict=True)) for each in moved.tolist()]
+    gaps, weights = (dict(zip(query, each, strict=True)) for each in moved.tolist())
+    return gaps, weights
 
 
-def _greatest(amounts: Mapping[str, float], among: set[str], whole: float) -> list[str]:
+def _greatest(amounts: _Amounts, among: set[str], whole: float) -> list[str]:
     """Return the few headings `among` some whose amounts are greatest, and no trifle of `whole`."""
     notable = [h for h in amounts if h in among and amounts[h] > _LEAST_SHARE_SHOWN * whole]
     return sorted(notable, key=lambda heading: -amounts[heading])[:_COLUMNS_SHOWN]

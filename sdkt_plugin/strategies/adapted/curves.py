@@ -30,17 +30,17 @@ def with_curves(
     In a task that needs no curves, the second half repeats the first. See `discriminants` for the
     arguments.
     """
-    own = task.curved.flatten().nonzero()[:, 0]
-    examples = task.examples.of_tasks(own)
-    sharpness = task.view.sharpness[own]
-    rows = task.sample[own]
-    curved = _curved_candidates(examples, sharpness, index[own], cells[own], rows, noises)
+    tasks = task.curved.flatten().nonzero()[:, 0]
+    examples = task.examples.of_tasks(tasks)
+    sharpness = task.view.sharpness[tasks]
+    rows = task.sample[tasks]
+    curved = _curved_candidates(examples, sharpness, index[tasks], cells[tasks], rows, noises)
     padded = [replace(c, weights=pad(c.weights, (0, 0, 0, 2 * index.shape[1]))) for c in straight]
     return padded + [
         Candidate(
-            weights=plain.weights.index_copy(0, own, each.weights),
-            bias=plain.bias.index_copy(0, own, each.bias),
-            held_out=plain.held_out.index_copy(0, own, each.held_out),
+            weights=plain.weights.index_copy(0, tasks, each.weights),
+            bias=plain.bias.index_copy(0, tasks, each.bias),
+            held_out=plain.held_out.index_copy(0, tasks, each.held_out),
         )
         for plain, each in zip(padded, curved, strict=True)
     ]

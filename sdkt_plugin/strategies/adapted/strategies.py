@@ -39,6 +39,8 @@ _SELECTION_NOISE = 0.16
 # A class has as many outputs as the batch's largest has items. Nats count as if it had this many,
 # so that one task does not change another.
 _PRICED_OUTPUTS = 64
+# The vote has up to 14 candidates, each in a few copies. That many values of 64 bytes hold them.
+_VALUES_A_WEIGHT = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,10 @@ class _MetricSettings:
     """The metric's noise, over the features' variance. By default, held-out errors decide."""
     plain_share: Annotated[NonNegativeFloat, Field(le=1)] | None = None
     """The share of the plain distance from a kept item, beside the fitted metric."""
+
+
+def _usual_budget(ways: int) -> int:
+    return max(_BUDGET_A_CLASS * ways, _LEAST_BUDGET)
 
 
 class Adapted(KernelStrategy):
@@ -70,6 +76,13 @@ class Adapted(KernelStrategy):
     def regress(self, support: Support) -> KernelHead:
         settings = self.settings
         return regress(support, super().regress, settings.metric_noise, settings.plain_share)
+
+    def working_values(self, items: int, ways: int | None, width: int) -> int:
+        """Each kept item has a weight for every feature and likeness, and a logit for each item."""
+        if ways is None:
+            return 0
+        kept = min(items, self.settings.max_vectors or _usual_budget(ways))
+        return _VALUES_A_WEIGHT * kept * (width + 2 * kept + items)
 
     @abstractmethod
     def _classify(self, task: Task) -> KernelHead:
@@ -138,8 +151,7 @@ class AdaptedRVM(Adapted, SharedRVM):
         ways = task.examples.ways
         eligible = task.eligibility(*self._steering or ())
         pins = int(eligible.pinned.sum(1).max())
-        usual = max(_BUDGET_A_CLASS * ways, _LEAST_BUDGET, pins + ways)
-        budget = self.settings.max_vectors or usual
+        budget = self.settings.max_vectors or max(_usual_budget(ways), pins + ways)
         most_a_class = max(_MOST_A_CLASS, math.ceil(budget / ways), pins)
         found = select_representatives(task, eligible, self._select, most_a_class, budget)
         if self.settings.price and found.chosen.shape[1] > ways:
