@@ -8,7 +8,8 @@
 A door is measured at a usual size and at ten times it, on one thread and in a new process. It takes
 turns with its floor or peer, for three rounds or half a minute, and the fastest of each counts. A
 command's time includes its start, and its floor is `python -c "import torch"`. A call's time
-includes no import, and its memory is what it adds to its process. It needs Linux.
+includes no import, and its memory is what it adds to its process. It needs Linux, and
+`sdkt reproduce` needs a prepared Omniglot.
 
 Examples are generated, and each cell is stored as soon as it is measured. With --data or another
 encoder, cells are only printed. --data names a folder with any of `image/` (a subfolder for each

@@ -8,7 +8,7 @@ import ctypes
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from doors_inputs import Workspace
@@ -48,6 +48,8 @@ class Call:
 
     def _measure_here(self, workspace: Workspace, repeats: int) -> Cell:
         warnings.simplefilter("ignore")
+        # The first calls import, and load the compiled solver. The usual size will do for that.
+        self.rehearse(replace(workspace, scale=1))
         contest = self.prepare(workspace)
 
         def one_round() -> tuple[float, float, float]:
@@ -56,8 +58,7 @@ class Call:
             before = memory("VmRSS")
             return contest.ours(), memory("VmHWM") - before, contest.theirs()
 
-        # The first round may import, or load the compiled solver, so there is one more.
-        seconds, gained, floor_seconds = least_of(one_round, repeats + 1)
+        seconds, gained, floor_seconds = least_of(one_round, repeats)
         return Cell(
             amount=contest.amount,
             seconds=seconds,

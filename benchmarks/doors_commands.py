@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from doors_inputs import EXAMPLES, NOUNS, NUMBERS, STEPS, Workspace
+from doors_inputs import EXAMPLES, NOUNS, STEPS, Workspace
 from doors_measures import Cell, cache_with_only, least_of, run_python, run_sdkt_here
 
 FLOOR = "import torch"
@@ -84,7 +84,7 @@ def _expanded(word: str, workspace: Workspace, folder: Path) -> list[str]:
 
 def _commands_of(modality: str) -> list[Command]:
     """List the commands that take examples of one modality, or a model or a run of them."""
-    nouns = NOUNS.get(modality, "rows")
+    nouns = NOUNS[modality]
 
     def command(name: str, line: str, usual: int | None, unit: str, **options: Any) -> Command:
         return Command(f"{name} ({modality})", line, usual, unit, modality, **options)
@@ -126,11 +126,17 @@ COMMANDS = [
     Command("`sdkt --help`", "--help"),
     Command("`sdkt list`", "list"),
     Command("`sdkt check`", "check rvm-shared --kind strategy", unit="one strategy"),
-    *(command for modality in (*NOUNS, NUMBERS) for command in _commands_of(modality)),
+    *(command for modality in NOUNS for command in _commands_of(modality)),
     Command(
         "`sdkt data prepare`", "data prepare letter --from {letters} --data-root .", 2000, "rows"
     ),
     Command("`sdkt bench`", "bench {bench}", *_OF_BENCH),
+    Command(
+        "`sdkt reproduce`",
+        "reproduce omniglot --quick --method sparse-dkt {reproduction_flags}",
+        STEPS,
+        "steps and episodes",
+    ),
     Command("`sdkt episodes export`", "episodes export {bench} --out episodes", STEPS, "episodes"),
     Command(
         "`sdkt results export`", "results export {bench} r.json --out {bench_runs}", *_OF_BENCH

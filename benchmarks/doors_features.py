@@ -104,7 +104,7 @@ def regressor_fit_against_a_gp(workspace: Workspace) -> Contest:
     )
 
 
-def regressor_answers(workspace: Workspace) -> Contest:
+def regressor_answers(method: str, workspace: Workspace) -> Contest:
     from sklearn.datasets import make_friedman1
     from sklearn.kernel_ridge import KernelRidge
 
@@ -114,7 +114,7 @@ def regressor_answers(workspace: Workspace) -> Contest:
     queries, _ = make_friedman1(workspace.scaled(4500), random_state=1)
     return Contest(
         amount=f"{len(queries):,} rows",
-        ours=timed(lambda: ours.predict(queries)),
+        ours=timed(lambda: getattr(ours, method)(queries)),
         floor="`KernelRidge`",
         theirs=timed(lambda: theirs.predict(queries)),
     )
@@ -180,7 +180,11 @@ FEATURES = [
         for classes, rows in ((2, 1000), (20, 1000), (150, 1050))
     ),
     # Up to 1,000 rows with few of each class are calibrated on folds, which cost a fit each.
-    Call("`RVMClassifier.fit`, on folds", partial(classifier_fit, 150, 900), grows=False),
+    Call(
+        "`RVMClassifier.fit`, 100 classes, on folds",
+        partial(classifier_fit, 100, 1000),
+        grows=False,
+    ),
     Call(
         "`RVMClassifier.predict_proba`, 150 classes", partial(classifier_answers, "predict_proba")
     ),
@@ -192,10 +196,13 @@ FEATURES = [
     Call("`RVMClassifier.save` and `load`", classifier_storing),
     Call("`RVMRegressor.fit`", regressor_fit),
     Call("`RVMRegressor.fit`, beside a GP", regressor_fit_against_a_gp, grows=False),
-    Call("`RVMRegressor.predict`", regressor_answers),
+    *(
+        Call(f"`RVMRegressor.{method}`", partial(regressor_answers, method))
+        for method in ("predict", "explain", "explain_top")
+    ),
     *(
         Call(f"`Strategy.fit` and `predict`, `{name}`", partial(many_tasks, name))
-        for name in ("rvm-shared", "rvm-adapted")
+        for name in ("rvm", "rvm-shared", "rvm-adapted", "svm")
     ),
     *(
         Call(f"`rvm.solve`, {ways}x{shots}", partial(solver_against_fastrvm, ways, shots))

@@ -14,18 +14,20 @@ import numpy as np
 from doors_measures import run_python, run_sdkt_here
 from PIL import Image
 
-from sdkt_plugin.base.storage import fingerprint
+from sdkt_plugin.base.storage import default_data_root, fingerprint
 
 SCALES = {"tiny": 0.2, "usual": 1, "tenfold": 10}
-NOUNS = {"image": "images", "text": "texts", "table": "rows", "molecule": "molecules"}
 NUMBERS = "numbers"
 """In place of a modality: a table with a number to predict, whose classes are a family's tasks."""
+NOUNS = {"image": "images", "text": "texts", "table": "rows", "molecule": "molecules"}
+NOUNS[NUMBERS] = "rows"
+FEATURES_OF_NUMBERS = [*(f"x{n}" for n in range(8)), "site"]
 COLUMN_FLAGS = {
     "image": [],
     "text": ["--text-column", "text", "--label-column", "label"],
     "table": ["--label-column", "label"],
     "molecule": ["--smiles-column", "smiles", "--label-column", "label"],
-    NUMBERS: ["--value-column", "value", "--feature-columns", "x0,x1,x2,x3,x4,x5,x6,x7,site"],
+    NUMBERS: ["--value-column", "value", "--feature-columns", ",".join(FEATURES_OF_NUMBERS)],
 }
 EXAMPLES = 60
 STEPS = 50
@@ -35,6 +37,8 @@ EXAMPLES_A_CLASS_OF_A_RUN = 8
 BENCH_METHODS = ("sparse-dkt-shared", "protonet")
 BENCH_SEEDS = (0, 1)
 BENCH_SHOTS = 5
+USERS_DATA_ROOT = default_data_root()
+"""Where `sdkt data prepare` puts datasets, as it is before the benchmark isolates itself."""
 
 WORDS = """card bank money train ticket late room hotel book table order food music song play alarm
 wake light door rain weather bill phone call friend mail send car fuel road map doctor pain tooth
@@ -206,6 +210,12 @@ class Workspace:
     def bench_results(self) -> Path:
         words = ["results", "export", "--out", str(self.bench_runs), str(self.bench)]
         return self._output("results.json", words)
+
+    @property
+    def reproduction_flags(self) -> list[str]:
+        """The flags of a short training on the user's own Omniglot, with its tests."""
+        sizes = [f"--set={key}={value}" for key, value in self.bench_sizes.items()]
+        return [*sizes, "--data-root", str(USERS_DATA_ROOT), "--device", "cpu"]
 
     @property
     def letters(self) -> Path:

@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 from doors_calls import Call, Contest, timed
-from doors_inputs import EXAMPLES, NOUNS, Workspace
+from doors_inputs import EXAMPLES, FEATURES_OF_NUMBERS, NOUNS, NUMBERS, Workspace
 
 import sdkt_plugin
 
@@ -19,6 +19,7 @@ TABLE_OPTIONS = {
     "text": {"text_column": "text", "label_column": "label"},
     "table": {"label_column": "label"},
     "molecule": {"smiles_column": "smiles", "label_column": "label"},
+    NUMBERS: {"value_column": "value", "feature_columns": FEATURES_OF_NUMBERS},
 }
 
 
@@ -43,7 +44,7 @@ def _features(model: Any, source: Path) -> Any:
 
 
 def fitting(workspace: Workspace) -> Contest:
-    from sklearn.linear_model import LogisticRegression
+    from sklearn.linear_model import LogisticRegression, RidgeCV
     from sklearn.model_selection import cross_val_score
 
     settings = TABLE_OPTIONS[workspace.modality]
@@ -56,13 +57,14 @@ def fitting(workspace: Workspace) -> Contest:
     )
     fitted = fit()
     features = _features(fitted.model, workspace.labelled).numpy()
-    labels = [example.label for example in fitted.examples]
-    folds = fitted.folds
+    peer, targets = LogisticRegression(), [example.label for example in fitted.examples]
+    if workspace.modality == NUMBERS:
+        peer, targets = RidgeCV(), [example.target for example in fitted.examples]
     return Contest(
         amount=amount_of(workspace),
         ours=timed(fit),
-        floor="cross-validating `LogisticRegression`",
-        theirs=timed(lambda: cross_val_score(LogisticRegression(), features, labels, cv=folds)),
+        floor=f"cross-validating `{type(peer).__name__}`",
+        theirs=timed(lambda: cross_val_score(peer, features, targets, cv=fitted.folds)),
     )
 
 
@@ -79,6 +81,12 @@ def answering(answer: Callable[[Any, Path], object], workspace: Workspace) -> Co
 
 def _predict(model: Any, source: Path) -> object:
     return list(model.predict(source))
+
+
+def _write_a_page(model: Any, source: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        verdicts = list(model.predict(source, show=True))
+        sdkt_plugin.model.write_html(model.report(verdicts), Path(folder, "page.html"))
 
 
 def _evaluate(model: Any, source: Path) -> object:
@@ -119,10 +127,12 @@ def adapting_a_run(workspace: Workspace) -> Contest:
     fitted = sdkt_plugin.model.load(workspace.model, "cpu")  # It knows how to list the examples.
     examples = list(fitted.list_queries(workspace.labelled).examples)
     inputs = torch.stack([run.modality.read(example.value) for example in examples])[None]
-    labels = torch.arange(len(examples))[None] * len(fitted.classes) // len(examples)
+    targets = torch.arange(len(examples))[None] * len(fitted.classes) // len(examples)
+    if workspace.modality == NUMBERS:
+        targets = inputs[..., :1].sin()
     return Contest(
         amount=amount_of(workspace),
-        ours=timed(lambda: run.adapt(inputs, labels).predict(inputs)),
+        ours=timed(lambda: run.adapt(inputs, targets).predict(inputs)),
         floor="encoding them twice",
         theirs=timed(lambda: run.method.encode(inputs.repeat_interleave(2, dim=1))),
     )
@@ -147,6 +157,7 @@ def comparison_gp(workspace: Workspace) -> Contest:
 _FOR_EACH_MODALITY = {
     "`model.fit`, all cached": fitting,
     "`Model.predict`": partial(answering, _predict),
+    "`Model.report` and `write_html`": partial(answering, _write_a_page),
     "`Model.to_label`": partial(answering, _choose_to_label),
     "`model.evaluate`": partial(answering, _evaluate),
     "`model.load` and `save`": storing,

@@ -43,15 +43,17 @@ def evaluating(strategy: str, workspace: Workspace) -> Contest:
     trained = next(workspace.bench_runs.glob("digits-sparse-dkt-shared-*"))
     episodes = workspace.scaled(STEPS)
 
-    def test(strategy: str, folder: Path) -> object:
+    def test(strategy: str) -> float:
         changes = {"strategy": strategy, "shots": 50, "episodes": episodes, "device": "cpu"}
-        return sdkt_plugin.evaluate(shutil.copytree(trained, folder / trained.name), changes)
+        with tempfile.TemporaryDirectory() as folder:
+            copy = shutil.copytree(trained, Path(folder, trained.name))
+            return timed(partial(sdkt_plugin.evaluate, copy, changes))()
 
     return Contest(
         amount=f"{episodes:,} episodes of 50 shots",
-        ours=_in_an_empty_folder(partial(test, strategy)),
+        ours=partial(test, strategy),
         floor="`gp`",
-        theirs=_in_an_empty_folder(partial(test, "gp")),
+        theirs=partial(test, "gp"),
     )
 
 

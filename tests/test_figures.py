@@ -297,6 +297,15 @@ def test_a_shipped_bench_goes_on_from_its_stored_results(bench, tmp_path):
     assert (outcome.work, len(outcome.cells)) == ([], len(spec.methods) * len(spec.protocols))
 
 
+@pytest.mark.slow
+def test_the_doors_of_the_benchmark_still_open():
+    names = ["(numbers)", "RVMRegressor", "Strategy.fit"]
+    script = [sys.executable, ROOT / "benchmarks" / "doors.py", *names, "--rehearse"]
+    finished = subprocess.run(script, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count(", ran in ") > 20
+
+
 def test_the_table_of_doors_is_the_stored_one():
     script = [sys.executable, ROOT / "benchmarks" / "doors.py"]
     printed = rows_of(subprocess.run(script, capture_output=True, text=True, check=True).stdout)
