@@ -90,14 +90,14 @@ def peers(options: argparse.Namespace) -> None:
 
 
 def threads(options: argparse.Namespace) -> None:
-    rows, wall = [], argparse.Namespace(clock=time.perf_counter, repeats=options.repeats)
+    rows, wall = [], argparse.Namespace(clock=time.perf_counter, repeats=1)
     for workload in workloads(options.features):
         design, targets = workload.kernels(options.batch)
-        seconds = []
-        for count in (2, 1):
+        seconds: dict[int, list[float]] = {2: [], 1: []}
+        for count in (2, 1) * options.repeats:  # In turns, as the peers are timed.
             torch.set_num_threads(count)
-            seconds.append(fastest(partial(fit, design, targets), wall))
-        two, one = (1e3 * value / len(design) for value in seconds)
+            seconds[count].append(fastest(partial(fit, design, targets), wall))
+        two, one = (1e3 * min(each) / len(design) for each in seconds.values())
         cells = f"{one:.3f}", f"{two:.3f}", f"{one / two:.2f}x"
         rows.append([str(workload), *cells, *floor(fit(design, targets), design)])
     header = ["episodes", "one thread", "two threads", "speed-up", *FLOOR]
