@@ -220,10 +220,14 @@ class TestTheHost:
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "task", [{"dataset": "sinusoid"}, {"dataset": "digits", "ways": 2, "shots": 3, "queries": 2}]
-)
-def test_a_run_is_explained_as_on_the_cpu(gpu, tmp_path, task):
+@pytest.mark.parametrize("score", ["accuracy", "mse"])
+def test_a_run_is_explained_as_on_the_cpu(gpu, tmp_path, score):
+    task = {"dataset": "digits", "ways": 2, "shots": 3, "queries": 2}
+    if score == "mse":
+        points = torch.randn(200, generator=torch.Generator().manual_seed(0)).tolist()
+        rows = [f"{x:.3f},t{n % 10},{x * x + n % 10:.3f}" for n, x in enumerate(points)]
+        (table := tmp_path / "family.csv").write_text("\n".join(["x,task,y", *rows]))
+        task = {"dataset": str(table), "value_column": "y", "task_column": "task", "support": 6}
     sizes = {"steps": 0, "episodes": 2, "val_episodes": 2, "tune": False, "device": "cpu"}
     run(configure(method="sparse-dkt-shared", **task, **sizes, **brief(SharedRVM)), tmp_path)
     (folder,) = tmp_path.glob("*-sparse-dkt-shared-*")
@@ -233,7 +237,6 @@ def test_a_run_is_explained_as_on_the_cpu(gpu, tmp_path, task):
     )
     for theirs, ours in zip(wanted, got, strict=True):
         assert len(ours.kept) == len(theirs.kept)
-        score = "accuracy" if "ways" in task else "mse"
         assert ours.summary()[score] == pytest.approx(theirs.summary()[score], rel=0.01)
 
 
