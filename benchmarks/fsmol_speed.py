@@ -3,7 +3,7 @@
     python benchmarks/fsmol_speed.py RUN_DIR...
 
 An episode has 64 molecules. The time covers drawing it, adapting, and predicting all its queries.
-The floor is the exact GP on the same run's features.
+The run's own head takes turns with `rvm-adapted` and the exact GP, on the same features.
 """
 
 import sys
@@ -12,10 +12,11 @@ from pathlib import Path
 
 from solver_measures import print_table
 
-from sdkt_plugin import ExactGP, Method
+from sdkt_plugin import Method, registry
 from sdkt_plugin.engine.evaluation import Tester
 
 REPEATS = 3
+RIVALS = ("rvm-adapted", "gp")
 
 
 def measure(run_dir: Path) -> list[str]:
@@ -31,10 +32,11 @@ def measure(run_dir: Path) -> list[str]:
 
         own = tester.run.method
         seconds(own)  # This computes the features, and loads the compiled solver.
-        rounds = [(seconds(own), seconds(own.under(ExactGP()))) for _ in range(REPEATS)]
+        methods = [own, *(own.under(registry.strategies.load(name)()) for name in RIVALS)]
+        rounds = [[seconds(method) for method in methods] for _ in range(REPEATS)]
     return [config.method, *(f"{min(times):.2f}" for times in zip(*rounds, strict=True))]
 
 
 if __name__ == "__main__":
     rows = [measure(Path(run_dir)) for run_dir in sys.argv[1:]]
-    print_table("All test assays of FS-Mol", ["method", "seconds", "the GP's"], rows)
+    print_table("Seconds for all test assays of FS-Mol", ["method", "its own", *RIVALS], rows)
