@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from doors_inputs import EXAMPLES, NOUNS, STEPS, Workspace
-from doors_measures import Cell, cache_with_only, least_of, run_python, run_sdkt_here
+from doors_measures import Cell, busy_seconds, cache_with_only, least_of, run_python, run_sdkt_here
 
 FLOOR = "import torch"
 
@@ -25,6 +25,8 @@ class Command:
         usual, unit: how large its work usually is. With no `usual`, it has only one size.
         needs: attributes of the workspace that must have been made, since that fills a cache.
         cached: the folders of `SDKT_CACHE` that it starts with; with None, all.
+        starts_ray: it does not wait for Ray's workers, so the whole machine's CPU time counts. Its
+            memory is still that of its largest process.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Command:
     modality: str = "table"
     needs: tuple[str, ...] = ()
     cached: tuple[str, ...] | None = None
+    starts_ray: bool = False
 
     @property
     def grows(self) -> bool:
@@ -42,8 +45,10 @@ class Command:
     def measure(self, workspace: Workspace, repeats: int) -> Cell:
         def run_both(words: list[str], folder: Path, variables: dict[str, str]) -> Any:
             floor = run_python(["-c", FLOOR], folder, {})
+            before = busy_seconds()
             own = run_python(["-m", "sdkt_plugin", *words], folder, variables)
-            return own.seconds, own.megabytes, floor.seconds
+            seconds = busy_seconds() - before if self.starts_ray else own.seconds
+            return seconds, own.megabytes, floor.seconds
 
         self._make_inputs(workspace)
         one_round = partial(self._once, workspace, run_both)
@@ -150,5 +155,6 @@ COMMANDS = [
         "sweep sparsity --run {run:copy} --num-samples 3 {episode_flags}",
         STEPS,
         "episodes a trial",
+        starts_ray=True,
     ),
 ]

@@ -74,6 +74,12 @@ class Usage:
     megabytes: float
 
 
+def busy_seconds() -> float:
+    """Return the CPU time that all processes of this machine have used so far."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+
 def cache_with_only(kept: Sequence[str], folder: Path) -> dict[str, str]:
     """Make a cache in `folder` with only some folders of today's, and return its variable."""
     cache = folder / "cache"
